@@ -1,0 +1,250 @@
+//! A registered OAuth client.
+
+mod metadata;
+mod registration;
+
+use std::{fmt, sync::Arc, time::SystemTime};
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+pub use self::{metadata::ClientMetadata, registration::RegistrationType};
+
+/// A registered OAuth client (RFC 7591). It is immutable, and cheap to clone.
+///
+/// Your auth layer inserts it into the request's extensions. [`Key::Client`](crate::Key::Client),
+/// axum handlers and rmcp tools read it there. It is not MCP's `clientInfo`, which a caller makes
+/// up freely, nor rmcp's type of the same name.
+///
+/// `Serialize` writes the form to store: `metadata` nested, absent fields left out, and **the secret
+/// included**. `Debug` never shows the secret. `Deserialize` reads that form, and also the flat one
+/// in which registration responses and metadata documents arrive.
+///
+/// ```
+/// use mcp_rate_limit::{ClientInfo, RegistrationType};
+///
+/// let client: ClientInfo = serde_json::from_str(r#"{"client_id": "c1", "client_name": "Notes"}"#)?;
+/// let client = client.with_issuer("https://auth.example.com");
+/// assert_eq!(client.metadata().client_name(), Some("Notes"));
+/// assert_eq!(client.registration_type(), Some(RegistrationType::Dynamic));
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct ClientInfo {
+    record: Arc<Record>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+struct Record {
+    #[serde(flatten)]
+    credentials: Credentials,
+    metadata: ClientMetadata,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Credentials {
+    client_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client_secret: Option<Secret>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client_id_issued_at: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client_secret_expires_at: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    issuer: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    registration_type: Option<RegistrationType>,
+}
+
+impl ClientInfo {
+    /// A client with this id and metadata, and nothing else recorded.
+    pub fn new(client_id: impl Into<String>, metadata: ClientMetadata) -> Self {
+        let credentials = Credentials {
+            client_id: client_id.into(),
+            ..Credentials::default()
+        };
+        Self {
+            record: Arc::new(Record {
+                credentials,
+                metadata,
+            }),
+        }
+    }
+
+    /// The id that the authorization server knows the client by.
+    pub fn client_id(&self) -> &str {
+        &self.record.credentials.client_id
+    }
+
+    /// What the client said of itself when it registered.
+    pub fn metadata(&self) -> &ClientMetadata {
+        &self.record.metadata
+    }
+
+    /// The secret, in the clear.
+    pub fn client_secret(&self) -> Option<&str> {
+        self.record
+            .credentials
+            .client_secret
+            .as_ref()
+            .map(|secret| secret.0.expose_secret())
+    }
+
+    /// When the id was issued, in Unix seconds.
+    pub fn client_id_issued_at(&self) -> Option<u64> {
+        self.record.credentials.client_id_issued_at
+    }
+
+    /// When the secret expires, in Unix seconds. 0 means never.
+    pub fn client_secret_expires_at(&self) -> Option<u64> {
+        self.record.credentials.client_secret_expires_at
+    }
+
+    /// The authorization server that the client is bound to.
+    pub fn issuer(&self) -> Option<&str> {
+        self.record.credentials.issuer.as_deref()
+    }
+
+    /// The registration type, if one was recorded.
+    pub fn registration_type(&self) -> Option<RegistrationType> {
+        self.record.credentials.registration_type
+    }
+
+    /// The recorded type, or else [`RegistrationType::Dynamic`], which earns the least trust.
+    pub fn effective_registration_type(&self) -> RegistrationType {
+        self.registration_type()
+            .unwrap_or(RegistrationType::Dynamic)
+    }
+
+    /// Whether the id is valid at every authorization server: true for [`RegistrationType::Cimd`].
+    pub fn is_portable(&self) -> bool {
+        self.registration_type() == Some(RegistrationType::Cimd)
+    }
+
+    /// Whether the type is [`RegistrationType::PreRegistered`].
+    pub fn is_pre_registered(&self) -> bool {
+        self.registration_type() == Some(RegistrationType::PreRegistered)
+    }
+
+    /// Whether the secret has an expiry other than 0, and that time has come.
+    pub fn is_client_secret_expired(&self) -> bool {
+        let now = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs();
+        self.client_secret_expires_at()
+            .is_some_and(|expiry| expiry != 0 && now >= expiry)
+    }
+
+    /// A copy with this secret.
+    #[must_use]
+    pub fn with_client_secret(&self, secret: impl Into<String>) -> Self {
+        self.with(|copy| copy.client_secret = Some(Secret(secret.into().into())))
+    }
+
+    /// A copy whose id was issued at this time, in Unix seconds.
+    #[must_use]
+    pub fn with_client_id_issued_at(&self, time: u64) -> Self {
+        self.with(|copy| copy.client_id_issued_at = Some(time))
+    }
+
+    /// A copy whose secret expires at this time, in Unix seconds.
+    #[must_use]
+    pub fn with_client_secret_expires_at(&self, time: u64) -> Self {
+        self.with(|copy| copy.client_secret_expires_at = Some(time))
+    }
+
+    /// A copy with this type recorded.
+    #[must_use]
+    pub fn with_registration_type(&self, registration_type: RegistrationType) -> Self {
+        self.with(|copy| copy.registration_type = Some(registration_type))
+    }
+
+    /// A copy bound to this authorization server, with the effective type recorded.
+    #[must_use]
+    pub fn with_issuer(&self, issuer: impl Into<String>) -> Self {
+        self.with_issuer_and_type(issuer, self.effective_registration_type())
+    }
+
+    /// A copy bound to this authorization server, with this type recorded.
+    #[must_use]
+    pub fn with_issuer_and_type(
+        &self,
+        issuer: impl Into<String>,
+        registration_type: RegistrationType,
+    ) -> Self {
+        self.with(|copy| {
+            copy.issuer = Some(issuer.into());
+            copy.registration_type = Some(registration_type);
+        })
+    }
+
+    fn with(&self, change: impl FnOnce(&mut Credentials)) -> Self {
+        let mut copy = self.clone();
+        change(&mut Arc::make_mut(&mut copy.record).credentials);
+        copy
+    }
+}
+
+impl fmt::Debug for ClientInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ClientInfo")
+            .field(&self.record.credentials)
+            .field(&self.record.metadata)
+            .finish()
+    }
+}
+
+impl Serialize for ClientInfo {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.record.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for ClientInfo {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(expecting = "an OAuth client")]
+        struct EitherForm {
+            #[serde(flatten)]
+            credentials: Credentials,
+            metadata: Option<ClientMetadata>,
+            #[serde(flatten)]
+            flat: ClientMetadata,
+        }
+
+        let EitherForm {
+            credentials,
+            metadata,
+            flat,
+        } = EitherForm::deserialize(deserializer)?;
+        // A flat document may have an extension of its own named `metadata`, with none of our fields.
+        let metadata = metadata
+            .filter(|nested| *nested != ClientMetadata::default())
+            .unwrap_or(flat);
+        Ok(Self {
+            record: Arc::new(Record {
+                credentials,
+                metadata,
+            }),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(transparent)]
+struct Secret(SecretString);
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.expose_secret() == other.0.expose_secret()
+    }
+}
+
+impl Eq for Secret {}
+
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.0.expose_secret())
+    }
+}

@@ -1,0 +1,73 @@
+//! The service that the layer makes.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use arc_swap::Guard;
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use tower::{BoxError, Service};
+
+use super::{Handle, RequestBody, ResponseBody, ResponseFuture, exchange::Exchange};
+use crate::limiter::Pass;
+
+/// A service behind a [`McpRateLimitLayer`](crate::McpRateLimitLayer).
+///
+/// The inner service receives a [`RequestBody`]. A refusal is an `Ok` response, so the error type
+/// stays the inner service's.
+#[derive(Clone, Debug)]
+pub struct McpRateLimit<S> {
+    pub(super) inner: S,
+    pub(super) handle: Handle,
+}
+
+impl<S, B, R> Service<Request<B>> for McpRateLimit<S>
+where
+    S: Service<Request<RequestBody<B>>, Response = Response<R>> + Clone,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+{
+    type Response = Response<ResponseBody<R>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, B>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> ResponseFuture<S, B> {
+        let limiter = self.handle.limiter();
+        let Some(found) = limiter.route(&request) else {
+            return ResponseFuture::running(
+                self.inner.call(request.map(RequestBody::untouched)),
+                Pass::default(),
+            );
+        };
+        let mut exchange = Exchange::new(&limiter, found, request);
+        let answer = match exchange.decide_now(&limiter) {
+            Some(Ok(pass)) => {
+                return ResponseFuture::running(self.inner.call(exchange.into_request()), pass);
+            }
+            Some(Err(answer)) => Some(answer),
+            None => None,
+        };
+        // The ready instance may hold capacity, such as a `ConcurrencyLimit` permit. A clone holds none.
+        self.inner = self.inner.clone();
+        match answer {
+            Some(answer) => ResponseFuture::answered(answer),
+            None => {
+                let uploads = Arc::clone(self.handle.uploads());
+                ResponseFuture::waiting(
+                    self.inner.clone(),
+                    exchange,
+                    Guard::into_inner(limiter),
+                    uploads,
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! A policy from TOML.
+
+mod keys;
+mod value;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use toml::de::{DeTable, DeValue};
+
+use self::value::{Mistake, Value};
+use super::Builder;
+
+/// A config file that cannot be used, with the file, the line and the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+pub struct ConfigError {
+    file: Option<PathBuf>,
+    line: Option<usize>,
+    cause: String,
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(file) = &self.file {
+            write!(f, "{}: ", file.display())?;
+        }
+        if let Some(line) = self.line {
+            write!(f, "line {line}: ")?;
+        }
+        f.write_str(&self.cause)
+    }
+}
+
+/// # From a config file
+impl Builder {
+    /// Reads a policy from a TOML file. See the [guide](crate::guide::config) for its keys.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, or has an unknown key or a value that `build` would reject.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let text = std::fs::read_to_string(&path).map_err(|error| ConfigError {
+            file: None,
+            line: None,
+            cause: error.to_string(),
+        });
+        let policy = text.and_then(|text| Self::from_toml(&text));
+        policy.map_err(|error| ConfigError {
+            file: Some(path.as_ref().to_owned()),
+            ..error
+        })
+    }
+
+    /// Reads a policy from TOML text.
+    ///
+    /// # Errors
+    ///
+    /// If it has an unknown key, or a value that `build` would reject.
+    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
+        read(text).map_err(|Mistake { offset, cause }| {
+            let line = 1 + text
+                .bytes()
+                .take(offset)
+                .filter(|&byte| byte == b'\n')
+                .count();
+            ConfigError {
+                file: None,
+                line: Some(line),
+                cause,
+            }
+        })
+    }
+}
+
+fn read(text: &str) -> Result<Builder, Mistake> {
+    // The parser's own display quotes the line, which may hold a password.
+    let table = DeTable::parse(text).map_err(|error| Mistake {
+        offset: error.span().map_or(0, |span| span.start),
+        cause: error.message().to_owned(),
+    })?;
+    let root = Value {
+        key: "the top level",
+        offset: 0,
+        toml: &DeValue::Table(table.into_inner()),
+    };
+    let policy = root.apply(Builder::default(), &[keys::POLICY])?;
+    match policy.validate() {
+        Ok(()) => Ok(policy),
+        Err(error) => Err(Mistake {
+            offset: locate(root, &error.place).offset,
+            cause: error.to_string(),
+        }),
+    }
+}
+
+/// Follows a setting's path as far as the file has it.
+fn locate<'a>(root: Value<'a>, place: &str) -> Value<'a> {
+    let step = |value: Value<'a>, step: &str| match step.parse::<usize>() {
+        Ok(at) => value.items().get(at).copied().ok_or(value),
+        Err(_) => value.get(step).ok_or(value),
+    };
+    place
+        .split('/')
+        .try_fold(root, step)
+        .unwrap_or_else(|last| last)
+}

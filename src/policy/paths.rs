@@ -1,0 +1,158 @@
+//! Finds the endpoint that covers a path.
+
+use super::{
+    Endpoint,
+    spelling::{self, Segments, folded},
+};
+
+/// The endpoint that a path names.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Found {
+    /// Its place in the order given.
+    pub(crate) index: usize,
+    /// Whether another reading of the path names a different one.
+    pub(crate) ambiguous: bool,
+}
+
+/// The endpoints, segment by segment.
+#[derive(Debug, Default)]
+pub(crate) struct PathTree {
+    /// Sorted by segment.
+    literals: Vec<(Vec<u8>, PathTree)>,
+    wildcard: Option<Box<PathTree>>,
+    leaf: Option<Leaf>,
+}
+
+#[derive(Debug)]
+struct Leaf {
+    index: usize,
+    depth: usize,
+    exact: bool,
+}
+
+impl PathTree {
+    pub(crate) fn new(endpoints: &[Endpoint]) -> Self {
+        let mut root = Self::default();
+        for (index, endpoint) in endpoints.iter().enumerate() {
+            let node = pattern(&endpoint.path).fold(&mut root, Self::child_for);
+            node.leaf = Some(Leaf {
+                index,
+                depth: pattern(&endpoint.path).count(),
+                exact: endpoint.exact,
+            });
+        }
+        root
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, path: &str) -> Option<Found> {
+        match spelling::plain(path.as_bytes()) {
+            Some(segments) => self.longest(segments).map(|leaf| Found {
+                index: leaf.index,
+                ambiguous: false,
+            }),
+            None => self.find_in_any_reading(path.as_bytes()),
+        }
+    }
+
+    #[cold]
+    fn find_in_any_reading(&self, path: &[u8]) -> Option<Found> {
+        let leaves = Segments::readings(path).flat_map(|reading| {
+            let as_written = self.longest(reading.clone());
+            [
+                as_written,
+                reading
+                    .resolved()
+                    .and_then(|segments| self.longest(segments.iter().copied())),
+            ]
+        });
+        let mut indexes = leaves.flatten().map(|leaf| leaf.index);
+        let index = indexes.next()?;
+        Some(Found {
+            index,
+            ambiguous: indexes.any(|other| other != index),
+        })
+    }
+
+    fn longest<'a>(&self, mut segments: impl Iterator<Item = &'a [u8]> + Clone) -> Option<&Leaf> {
+        let mut after_wildcard = segments.clone();
+        let Some(next) = segments.find(|segment| !segment.is_empty()) else {
+            return self.leaf.as_ref();
+        };
+        // In axum, even an empty segment fills a `{name}`.
+        let wildcard = self
+            .wildcard
+            .as_ref()
+            .and_then(|child| after_wildcard.next().and(child.longest(after_wildcard)));
+        let literal = self
+            .literals
+            .binary_search_by(|(known, _)| known.iter().copied().cmp(folded(next)));
+        let literal = literal
+            .ok()
+            .and_then(|at| self.literals[at].1.longest(segments));
+        match (literal, wildcard) {
+            (Some(literal), Some(wildcard)) if wildcard.depth > literal.depth => Some(wildcard),
+            _ => literal
+                .or(wildcard)
+                .or(self.leaf.as_ref().filter(|leaf| !leaf.exact)),
+        }
+    }
+
+    fn child_for(&mut self, segment: Option<Vec<u8>>) -> &mut Self {
+        let Some(segment) = segment else {
+            return self.wildcard.get_or_insert_default();
+        };
+        let at = self
+            .literals
+            .binary_search_by(|(known, _)| known.cmp(&segment))
+            .unwrap_or_else(|at| {
+                self.literals.insert(at, (segment, Self::default()));
+                at
+            });
+        &mut self.literals[at].1
+    }
+}
+
+/// An endpoint's segments, with `None` for a `{name}`.
+fn pattern(path: &str) -> impl Iterator<Item = Option<Vec<u8>>> {
+    let segments = path.split('/').filter(|segment| !segment.is_empty());
+    segments
+        .map(|segment| (!segment.starts_with('{')).then(|| folded(segment.as_bytes()).collect()))
+}
+
+/// The same bytes for every spelling of one endpoint.
+pub(crate) fn canonical(path: &str) -> Vec<u8> {
+    let mut bytes = vec![b'/'];
+    for segment in pattern(path) {
+        bytes.extend(segment.unwrap_or_default());
+        bytes.push(b'/');
+    }
+    bytes
+}
+
+/// What is wrong with an endpoint's path. Each of these would silently guard nothing.
+pub(super) fn problem(path: &str) -> Option<&'static str> {
+    if path.is_empty() {
+        return Some("the path is empty; `/` covers every path");
+    }
+    if path.contains("://") || path.contains(['?', '#', '\\']) || path.contains(char::is_whitespace)
+    {
+        return Some(
+            "give the path alone, such as `/mcp`, with no host, query, space or backslash",
+        );
+    }
+    path.split('/').find_map(|segment| {
+        let inner = segment
+            .strip_prefix('{')
+            .and_then(|rest| rest.strip_suffix('}'))
+            .unwrap_or(segment);
+        if segment.contains('*') {
+            Some("leave out the `*`, since an endpoint covers the paths below it")
+        } else if segment.starts_with(':') || inner.contains(['{', '}']) {
+            Some("write a variable as a whole segment in braces, such as `/{tenant}/mcp`")
+        } else {
+            (spelling::dots(segment.as_bytes()) > 0)
+                .then_some("leave out the `.` and `..` segments")
+        }
+    })
+}

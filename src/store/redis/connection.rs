@@ -1,0 +1,112 @@
+//! One connection to a server or a cluster, which never sends a command twice.
+
+use std::time::Duration;
+
+use redis::{
+    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind,
+    IntoConnectionInfo, RedisError, RedisResult, Value, aio::MultiplexedConnection,
+    cluster::ClusterClient, cluster_async::ClusterConnection,
+    cluster_routing::SingleNodeRoutingInfo, io::tcp::TcpSettings,
+};
+
+use crate::store::StoreError;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub(super) enum Connection {
+    Single(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+pub(super) fn parse_url(url: &str) -> Result<ConnectionInfo, StoreError> {
+    // A mistyped URL can put the password in any part, so no part of it is quoted.
+    const INVALID: &str = "the Redis URL is invalid: expected redis://[[user]:password@]host[:port][/db], or \
+                           rediss:// for TLS, with special characters in the password percent-encoded";
+    let info = url
+        .trim()
+        .into_connection_info()
+        .map_err(|_| StoreError(INVALID.to_owned()))?;
+    // The crate leaves Nagle's algorithm on, which holds a small command back for 40 ms.
+    Ok(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)))
+}
+
+impl Connection {
+    /// Connects, and to the whole cluster if the server is part of one.
+    pub(super) async fn open(info: &ConnectionInfo) -> RedisResult<Self> {
+        if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
+            // The crate uses the process's provider, and panics without one. One already set stays.
+            _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        }
+        let connect = async {
+            let config = AsyncConnectionConfig::new()
+                .set_connection_timeout(None)
+                .set_response_timeout(None);
+            let mut single = Client::open(info.clone())?
+                .get_multiplexed_async_connection_with_config(&config)
+                .await?;
+            redis::cmd("PING").exec_async(&mut single).await?;
+            match redis::cmd("CLUSTER")
+                .arg("SLOTS")
+                .exec_async(&mut single)
+                .await
+            {
+                Err(error) if error.code().is_some() => return Ok(Self::Single(single)),
+                other => other?,
+            }
+            // Its retries include commands whose connection dropped, which may have run.
+            let cluster = ClusterClient::builder([info.clone()])
+                .retries(0)
+                .tcp_settings(info.tcp_settings().clone());
+            Ok(Self::Cluster(
+                cluster.build()?.get_async_connection().await?,
+            ))
+        };
+        within(CONNECT_TIMEOUT, connect).await
+    }
+
+    pub(super) async fn send(&mut self, command: &Cmd) -> RedisResult<Value> {
+        let cluster = match self {
+            Self::Single(single) => return command.query_async(single).await,
+            Self::Cluster(cluster) => cluster,
+        };
+        let result = command.query_async(cluster).await;
+        // A command that is redirected has not run, so it is safe to send where the slot has gone.
+        let Some(node) = result.as_ref().err().and_then(redirect) else {
+            return result;
+        };
+        let mut pipeline = redis::pipe();
+        pipeline.cmd("ASKING").add_command(command.clone());
+        cluster
+            .route_pipeline(pipeline, 1, 1, node)
+            .await?
+            .pop()
+            .unwrap_or(Value::Nil)
+            .extract_error()
+    }
+}
+
+fn redirect(error: &RedisError) -> Option<SingleNodeRoutingInfo> {
+    let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
+    Some(SingleNodeRoutingInfo::ByAddress {
+        host: host.to_owned(),
+        port: port.parse().ok()?,
+    })
+}
+
+pub(super) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = RedisResult<T>>,
+) -> RedisResult<T> {
+    let timed_out = |_| {
+        Err((
+            ErrorKind::Client,
+            "no answer in time",
+            format!("waited {limit:?}"),
+        )
+            .into())
+    };
+    tokio::time::timeout(limit, work)
+        .await
+        .unwrap_or_else(timed_out)
+}
