@@ -13,7 +13,6 @@ const PERIODS: RangeInclusive<Duration> =
 pub struct BuildError {
     message: String,
     /// The setting's path in a config file, such as `endpoint/0/rule/2/quota`.
-    #[cfg_attr(not(feature = "config"), expect(dead_code))]
     pub(super) place: String,
 }
 

@@ -32,6 +32,7 @@ pub(crate) enum Denial<'a> {
     },
     BadInput(Fault),
     Blocked,
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
     Unavailable,
 }
 
