@@ -2,7 +2,11 @@
 
 const LEFT: f64 = 300.0;
 const DECADE: f64 = 100.0;
-const SERIES: [(&str, &str); 3] = [("mcp-rate-limit", "#0072b2"), ("baseline", "#d55e00"), ("tower_governor alone", "#999")];
+const SERIES: [(&str, &str); 3] = [
+    ("mcp-rate-limit", "#0072b2"),
+    ("baseline", "#d55e00"),
+    ("tower_governor alone", "#999"),
+];
 
 /// A row of dots for each case, on a logarithmic axis of nanoseconds.
 pub(crate) fn svg(rows: &[(String, [f64; 4])]) -> String {
@@ -19,11 +23,27 @@ pub(crate) fn svg(rows: &[(String, [f64; 4])]) -> String {
     }
     for (at, (name, nanos)) in rows.iter().enumerate() {
         let y = 48 + 18 * at;
-        parts.push(format!(r#"<text x="{}" y="{}" text-anchor="end">{name}</text>"#, LEFT - 12.0, y + 4));
-        parts.push(format!(r##"<path d="M{:.0} {y}H{:.0}" stroke="#bbb"/>"##, x(nanos[0]), x(nanos[1])));
-        let dot = |(&nanos, (_, colour)): (&f64, (&str, &str))| format!(r#"<circle cx="{:.0}" cy="{y}" r="5" fill="{colour}"/>"#, x(nanos));
+        parts.push(format!(
+            r#"<text x="{}" y="{}" text-anchor="end">{name}</text>"#,
+            LEFT - 12.0,
+            y + 4
+        ));
+        parts.push(format!(
+            r##"<path d="M{:.0} {y}H{:.0}" stroke="#bbb"/>"##,
+            x(nanos[0]),
+            x(nanos[1])
+        ));
+        let dot = |(&nanos, (_, colour)): (&f64, (&str, &str))| {
+            format!(
+                r#"<circle cx="{:.0}" cy="{y}" r="5" fill="{colour}"/>"#,
+                x(nanos)
+            )
+        };
         parts.extend(nanos.iter().zip(SERIES).rev().map(dot));
     }
     let size = format!(r#"width="{width}" height="{}""#, bottom + 24);
-    format!("<svg xmlns=\"http://www.w3.org/2000/svg\" {size} font-family=\"sans-serif\" font-size=\"12\">\n{}\n</svg>\n", parts.join("\n"))
+    format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" {size} font-family=\"sans-serif\" font-size=\"12\">\n{}\n</svg>\n",
+        parts.join("\n")
+    )
 }

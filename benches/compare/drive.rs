@@ -66,20 +66,33 @@ impl<B: http_body::Body + Unpin> Future for Drain<B> {
     }
 }
 
-pub(crate) trait Server: Service<Request<Body>, Response = Response<Self::Body>, Error = Infallible, Future: Send> + Clone + Send + Sync + 'static {
+pub(crate) trait Server:
+    Service<Request<Body>, Response = Response<Self::Body>, Error = Infallible, Future: Send>
+    + Clone
+    + Send
+    + Sync
+    + 'static
+{
     type Body: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static;
 }
 
 impl<S, B> Server for S
 where
-    S: Service<Request<Body>, Response = Response<B>, Error = Infallible, Future: Send> + Clone + Send + Sync + 'static,
+    S: Service<Request<Body>, Response = Response<B>, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     type Body = B;
 }
 
 pub(crate) fn runtime() -> Runtime {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
 }
 
 /// Every response must have `status`.
@@ -87,7 +100,12 @@ pub(crate) fn drive(service: impl Server, input: Input, via: Via, status: Status
     match via {
         Via::Tower => on_threads(service, input, status, 1),
         Via::TwoThreads => on_threads(service, input, status, 2),
-        Via::Axum => on_threads(Router::new().nest_service("/mcp", service), input, status, 1),
+        Via::Axum => on_threads(
+            Router::new().nest_service("/mcp", service),
+            input,
+            status,
+            1,
+        ),
         Via::Hyper => over_hyper(service, input, status),
     }
 }
@@ -100,7 +118,9 @@ fn on_threads(service: impl Server, input: Input, status: StatusCode, threads: u
         let work = |thread: u32| {
             // Building the requests is not timed. The threads start far apart among the callers.
             let first = turn + thread * (input.callers / 2);
-            let requests: Vec<Request<Body>> = (first..first + count).map(|turn| input.request(turn)).collect();
+            let requests: Vec<Request<Body>> = (first..first + count)
+                .map(|turn| input.request(turn))
+                .collect();
             start_line.wait();
             runtimes[thread as usize].block_on(async {
                 let start = Instant::now();
@@ -122,7 +142,9 @@ fn on_threads(service: impl Server, input: Input, status: StatusCode, threads: u
 
 fn over_hyper(service: impl Server, input: Input, status: StatusCode) -> Run {
     let mut wire: Vec<u8> = format!("POST {} HTTP/1.1\r\n", input.path).into();
-    HEADERS.iter().for_each(|(name, value)| write!(wire, "{name}: {value}\r\n").unwrap());
+    HEADERS
+        .iter()
+        .for_each(|(name, value)| write!(wire, "{name}: {value}\r\n").unwrap());
     write!(wire, "content-length: {}\r\n\r\n", input.body(0).len()).unwrap();
     wire.extend(input.body(0));
 
@@ -132,7 +154,11 @@ fn over_hyper(service: impl Server, input: Input, status: StatusCode) -> Run {
     });
     let runtime = runtime();
     let (mut client, server) = tokio::io::duplex(64 << 10);
-    runtime.spawn(async move { _ = http1::Builder::new().serve_connection(TokioIo::new(server), TowerToHyperService::new(service)).await });
+    runtime.spawn(async move {
+        _ = http1::Builder::new()
+            .serve_connection(TokioIo::new(server), TowerToHyperService::new(service))
+            .await
+    });
     Box::new(move |count| {
         runtime.block_on(async {
             let mut reply = [0; 1024];

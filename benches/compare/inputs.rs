@@ -27,12 +27,24 @@ pub(crate) struct Input {
 
 impl Input {
     pub(crate) fn new(bodies: impl IntoIterator<Item = String>) -> Self {
-        let bodies = bodies.into_iter().map(|body| body.leak().as_bytes()).collect();
-        Self { path: "/mcp", bodies, frame_size: usize::MAX, callers: 1, dress: |_| {} }
+        let bodies = bodies
+            .into_iter()
+            .map(|body| body.leak().as_bytes())
+            .collect();
+        Self {
+            path: "/mcp",
+            bodies,
+            frame_size: usize::MAX,
+            callers: 1,
+            dress: |_| {},
+        }
     }
 
     pub(crate) fn in_frames(self) -> Self {
-        Self { frame_size: 16 << 10, ..self }
+        Self {
+            frame_size: 16 << 10,
+            ..self
+        }
     }
 
     pub(crate) fn body(&self, turn: u32) -> &'static [u8] {
@@ -40,13 +52,21 @@ impl Input {
     }
 
     pub(crate) fn request(&self, turn: u32) -> Request<Body> {
-        let mut request = Request::new(Body::new(Frames { rest: self.body(turn), size: self.frame_size }));
+        let mut request = Request::new(Body::new(Frames {
+            rest: self.body(turn),
+            size: self.frame_size,
+        }));
         *request.method_mut() = http::Method::POST;
         *request.uri_mut() = Uri::from_static(self.path);
         for (name, value) in HEADERS {
-            request.headers_mut().insert(HeaderName::from_static(name), HeaderValue::from_static(value));
+            request.headers_mut().insert(
+                HeaderName::from_static(name),
+                HeaderValue::from_static(value),
+            );
         }
-        request.headers_mut().insert(http::header::CONTENT_LENGTH, self.body(turn).len().into());
+        request
+            .headers_mut()
+            .insert(http::header::CONTENT_LENGTH, self.body(turn).len().into());
         request.extensions_mut().insert(peer(turn % self.callers));
         (self.dress)(&mut request);
         request
@@ -73,7 +93,10 @@ impl http_body::Body for Frames {
     type Data = Bytes;
     type Error = Infallible;
 
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let (frame, rest) = self.rest.split_at(self.size.min(self.rest.len()));
         self.rest = rest;
         Poll::Ready((!frame.is_empty()).then(|| Ok(Frame::data(Bytes::from_static(frame)))))
@@ -89,22 +112,30 @@ impl http_body::Body for Frames {
 }
 
 pub(crate) fn call(arguments: &Value) -> String {
-    format!(r#"{{"jsonrpc":"2.0","id":17,"method":"tools/call","params":{{"name":"search","arguments":{arguments}}}}}"#)
+    format!(
+        r#"{{"jsonrpc":"2.0","id":17,"method":"tools/call","params":{{"name":"search","arguments":{arguments}}}}}"#
+    )
 }
 
 /// In rmcp's order, with the name after the arguments.
 pub(crate) fn call_name_last(arguments: &Value) -> String {
-    format!(r#"{{"jsonrpc":"2.0","id":17,"method":"tools/call","params":{{"arguments":{arguments},"name":"search"}}}}"#)
+    format!(
+        r#"{{"jsonrpc":"2.0","id":17,"method":"tools/call","params":{{"arguments":{arguments},"name":"search"}}}}"#
+    )
 }
 
 /// In the TypeScript clients' order, with the id after the arguments.
 pub(crate) fn call_id_last(arguments: &Value) -> String {
-    format!(r#"{{"method":"tools/call","params":{{"name":"search","arguments":{arguments}}},"jsonrpc":"2.0","id":17}}"#)
+    format!(
+        r#"{{"method":"tools/call","params":{{"name":"search","arguments":{arguments}}},"jsonrpc":"2.0","id":17}}"#
+    )
 }
 
 /// In an order that no official client uses, and the worst for this crate.
 pub(crate) fn call_method_last(arguments: &Value) -> String {
-    format!(r#"{{"jsonrpc":"2.0","id":17,"params":{{"name":"search","arguments":{arguments}}},"method":"tools/call"}}"#)
+    format!(
+        r#"{{"jsonrpc":"2.0","id":17,"params":{{"name":"search","arguments":{arguments}}},"method":"tools/call"}}"#
+    )
 }
 
 /// Makes a call of 300 bytes.
@@ -128,13 +159,17 @@ pub(crate) fn small_objects() -> Value {
 }
 
 pub(crate) fn base64() -> Value {
-    let bytes: Vec<u8> = (0..786_432_u32).map(|at| (at.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
+    let bytes: Vec<u8> = (0..786_432_u32)
+        .map(|at| (at.wrapping_mul(2_654_435_761) >> 24) as u8)
+        .collect();
     json!({ "image": base64::engine::general_purpose::STANDARD.encode(bytes) })
 }
 
 /// Python's `json` escapes every character outside ASCII.
 pub(crate) fn escaped_prose() -> String {
-    call(&json!({ "text": "Le café d'à côté était fermé. ".repeat(1300) })).replace('é', "\\u00e9").replace('à', "\\u00e0")
+    call(&json!({ "text": "Le café d'à côté était fermé. ".repeat(1300) }))
+        .replace('é', "\\u00e9")
+        .replace('à', "\\u00e0")
 }
 
 pub(crate) fn batch(len: usize) -> String {
@@ -143,6 +178,16 @@ pub(crate) fn batch(len: usize) -> String {
 
 /// Every body that the official clients were recorded sending.
 pub(crate) fn recorded() -> Vec<String> {
-    let body = |line: &str| Some(serde_json::from_str::<Value>(line).ok()?["body"].as_str()?.to_owned());
-    include_str!("../../tests/data/client-requests.jsonl").lines().filter_map(body).filter(|body| !body.is_empty()).collect()
+    let body = |line: &str| {
+        Some(
+            serde_json::from_str::<Value>(line).ok()?["body"]
+                .as_str()?
+                .to_owned(),
+        )
+    };
+    include_str!("../../tests/data/client-requests.jsonl")
+        .lines()
+        .filter_map(body)
+        .filter(|body| !body.is_empty())
+        .collect()
 }

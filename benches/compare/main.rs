@@ -24,19 +24,33 @@ use self::{
 const TIME_PER_CASE: Duration = Duration::from_millis(1500);
 
 fn main() {
-    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    let filter = std::env::args()
+        .skip(1)
+        .find(|argument| !argument.starts_with('-'))
+        .unwrap_or_default();
     #[cfg(feature = "metrics")]
-    metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder().unwrap();
+    metrics_exporter_prometheus::PrometheusBuilder::new()
+        .install_recorder()
+        .unwrap();
     // axum-governor spawns a task as it is built.
     let background = runtime();
     let _context = background.enter();
 
-    println!("| Case | mcp-rate-limit | Baseline | Ratio | tower_governor | axum-governor |\n|---|--:|--:|--:|--:|--:|");
+    println!(
+        "| Case | mcp-rate-limit | Baseline | Ratio | tower_governor | axum-governor |\n|---|--:|--:|--:|--:|--:|"
+    );
     let mut rows: Vec<(String, [f64; 4])> = Vec::new();
-    for case in cases::all().into_iter().filter(|case| case.name.contains(&filter)) {
+    for case in cases::all()
+        .into_iter()
+        .filter(|case| case.name.contains(&filter))
+    {
         let nanos = measure(&case);
         let [ours, baseline, tower, axum] = nanos.map(show);
-        println!("| {} | {ours} | {baseline} | {:.1}x | {tower} | {axum} |", case.name, nanos[1] / nanos[0]);
+        println!(
+            "| {} | {ours} | {baseline} | {:.1}x | {tower} | {axum} |",
+            case.name,
+            nanos[1] / nanos[0]
+        );
         rows.push((case.name, nanos));
     }
     if let Some(file) = std::env::var_os("CHART") {
@@ -59,9 +73,24 @@ fn measure(case: &Case) -> [f64; 4] {
     let mut bare = drive(Bare, input.clone(), *via, StatusCode::OK);
     let mut contenders: [Run; 4] = [
         drive(ours, input.clone(), *via, case.status),
-        drive(rivals::tower_governor().layer(calls), input.clone(), *via, StatusCode::OK),
-        drive(rivals::tower_governor().layer(Bare), input.clone(), *via, StatusCode::OK),
-        drive(rivals::axum_governor().layer(Bare), input.clone(), *via, StatusCode::OK),
+        drive(
+            rivals::tower_governor().layer(calls),
+            input.clone(),
+            *via,
+            StatusCode::OK,
+        ),
+        drive(
+            rivals::tower_governor().layer(Bare),
+            input.clone(),
+            *via,
+            StatusCode::OK,
+        ),
+        drive(
+            rivals::axum_governor().layer(Bare),
+            input.clone(),
+            *via,
+            StatusCode::OK,
+        ),
     ];
     let count: u32 = match via {
         // Long enough for the threads to overlap.
@@ -69,18 +98,33 @@ fn measure(case: &Case) -> [f64; 4] {
         _ if input.body(0).len() > 10_000 => 32,
         _ => 128,
     };
+    // With many callers, a round is several passes over them all, so that each has the caches to itself.
+    let batches = if input.callers > 1 {
+        3 * input.callers / count
+    } else {
+        1
+    };
+    let time = |run: &mut Run| {
+        // Untimed, so that nobody pays for the code that its neighbour pushed out of the cache.
+        run(1);
+        (0..batches)
+            .map(|_| run(count))
+            .sum::<Duration>()
+            .as_secs_f64()
+            * 1e9
+            / f64::from(batches * count)
+    };
     // Every caller is known before the timing starts.
-    for run in &mut contenders {
-        (0..input.callers.div_ceil(count)).for_each(|_| _ = run(count));
-    }
+    contenders.iter_mut().for_each(|run| _ = time(run));
 
     let mut samples: [Vec<f64>; 4] = Default::default();
     let start = Instant::now();
-    while start.elapsed() < TIME_PER_CASE {
-        // An untimed request first, so that nobody pays for the caches that its neighbour emptied.
-        let time = |run: &mut Run| [1, count].map(run)[1].as_secs_f64() * 1e9 / f64::from(count);
+    while samples[0].len() < 5 || (batches == 1 && start.elapsed() < TIME_PER_CASE) {
         let floor = time(&mut bare);
-        contenders.iter_mut().zip(&mut samples).for_each(|(run, samples)| samples.push(time(run) - floor));
+        contenders
+            .iter_mut()
+            .zip(&mut samples)
+            .for_each(|(run, samples)| samples.push(time(run) - floor));
     }
     samples.map(|mut samples| {
         samples.sort_unstable_by(f64::total_cmp);
@@ -89,5 +133,9 @@ fn measure(case: &Case) -> [f64; 4] {
 }
 
 fn show(nanos: f64) -> String {
-    if nanos < 2000.0 { format!("{nanos:.0} ns") } else { format!("{:.1} µs", nanos / 1000.0) }
+    if nanos < 2000.0 {
+        format!("{nanos:.0} ns")
+    } else {
+        format!("{:.1} µs", nanos / 1000.0)
+    }
 }

@@ -16,12 +16,20 @@ use governor::{DefaultKeyedRateLimiter, Quota, middleware::NoOpMiddleware};
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tower_governor::{GovernorLayer, governor::GovernorConfigBuilder, key_extractor::PeerIpKeyExtractor};
+use tower_governor::{
+    GovernorLayer, governor::GovernorConfigBuilder, key_extractor::PeerIpKeyExtractor,
+};
 
 const PLENTY: NonZeroU32 = NonZeroU32::new(1_000_000_000).unwrap();
 
 pub(crate) fn tower_governor() -> GovernorLayer<PeerIpKeyExtractor, NoOpMiddleware, Body> {
-    GovernorLayer::new(GovernorConfigBuilder::default().per_nanosecond(1).burst_size(PLENTY.get()).finish().unwrap())
+    GovernorLayer::new(
+        GovernorConfigBuilder::default()
+            .per_nanosecond(1)
+            .burst_size(PLENTY.get())
+            .finish()
+            .unwrap(),
+    )
 }
 
 pub(crate) fn axum_governor() -> axum_governor::GovernorLayer<IpAddr> {
@@ -53,18 +61,28 @@ struct Params<'a> {
 }
 
 /// The inner half of the baseline, for axum's `from_fn`.
-pub(crate) async fn limit_calls(State(limiter): State<CallLimiter>, request: Request, next: Next) -> Response {
+pub(crate) async fn limit_calls(
+    State(limiter): State<CallLimiter>,
+    request: Request,
+    next: Next,
+) -> Response {
     let (head, body) = request.into_parts();
-    let (Some(ConnectInfo(peer)), Ok(bytes)) = (head.extensions.get::<ConnectInfo<SocketAddr>>(), axum::body::to_bytes(body, 4 << 20).await)
-    else {
+    let (Some(ConnectInfo(peer)), Ok(bytes)) = (
+        head.extensions.get::<ConnectInfo<SocketAddr>>(),
+        axum::body::to_bytes(body, 4 << 20).await,
+    ) else {
         return StatusCode::BAD_REQUEST.into_response();
     };
     let admits = |message: &Message<'_>| {
-        std::hint::black_box((message.id, message.params.as_ref().map(|params| params.name)));
+        std::hint::black_box((
+            message.id,
+            message.params.as_ref().map(|params| params.name),
+        ));
         message.method != Some("tools/call") || limiter.check_key(&peer.ip()).is_ok()
     };
     let admitted = match bytes.first() {
-        Some(b'[') => serde_json::from_slice::<Vec<Message<'_>>>(&bytes).is_ok_and(|batch| batch.iter().all(admits)),
+        Some(b'[') => serde_json::from_slice::<Vec<Message<'_>>>(&bytes)
+            .is_ok_and(|batch| batch.iter().all(admits)),
         _ => serde_json::from_slice(&bytes).is_ok_and(|message| admits(&message)),
     };
     if !admitted {

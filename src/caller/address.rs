@@ -1,6 +1,6 @@
 //! The caller's address: the socket's peer, or what trusted proxies say lies behind them.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use http::{Extensions, HeaderMap, HeaderName, request::Parts};
 
@@ -16,15 +16,69 @@ pub struct PeerAddr(pub SocketAddr);
 /// Where a request came from.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Origin {
-    pub(crate) address: Option<IpAddr>,
+    /// Both families in one space, IPv4 mapped.
+    bits: u128,
     /// Whether the peer is a trusted proxy, whose headers are believed.
-    pub(crate) proxied: bool,
+    pub(super) proxied: bool,
 }
 
 impl Origin {
+    /// A multicast address, which no peer can have.
+    const UNKNOWN: u128 = u128::MAX;
+
+    #[inline]
+    pub(crate) fn new(address: Option<IpAddr>) -> Self {
+        let bits = match address {
+            Some(IpAddr::V4(v4)) => 0xffff << 32 | u128::from(v4.to_bits()),
+            Some(IpAddr::V6(v6)) => v6.to_bits(),
+            None => Self::UNKNOWN,
+        };
+        Self {
+            bits,
+            proxied: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_known(self) -> bool {
+        self.bits != Self::UNKNOWN
+    }
+
+    pub(crate) fn address(self) -> Option<IpAddr> {
+        self.is_known()
+            .then(|| Ipv6Addr::from_bits(self.bits).to_canonical())
+    }
+
+    #[inline]
+    pub(crate) fn is_in(self, networks: &Networks) -> bool {
+        !networks.is_empty()
+            && self
+                .address()
+                .is_some_and(|address| networks.contains(address))
+    }
+
     /// The block that one party can easily hold all of: a /24 or a /32.
-    pub(crate) fn network(self) -> u128 {
-        masked(self.address, 24, 32)
+    #[inline]
+    pub(crate) fn network(self) -> u64 {
+        (self.bits >> if self.is_v4() { 8 } else { 96 }) as u64
+    }
+
+    #[inline]
+    fn is_v4(self) -> bool {
+        self.bits >> 32 == 0xffff
+    }
+
+    #[inline]
+    fn is_private(self) -> bool {
+        let (v4, v6) = (
+            Ipv4Addr::from_bits(self.bits as u32),
+            Ipv6Addr::from_bits(self.bits),
+        );
+        if self.is_v4() {
+            v4.is_private() || v4.is_loopback()
+        } else {
+            v6.is_unique_local() || v6.is_loopback()
+        }
     }
 }
 
@@ -56,29 +110,28 @@ impl Callers {
     #[inline]
     pub(crate) fn origin(&self, head: &Parts, notices: &Notices) -> Origin {
         let peer = peer(&head.extensions);
-        if peer.map_or(self.trust_unix_peers, |peer| {
-            self.trusted_proxies.contains(peer)
-        }) {
+        if peer.is_in(&self.trusted_proxies) || (self.trust_unix_peers && !peer.is_known()) {
             return Origin {
-                address: self.walk(&head.headers).or(peer),
                 proxied: true,
+                ..self
+                    .walk(&head.headers)
+                    .map_or(peer, |hop| Origin::new(Some(hop)))
             };
         }
-        if peer.is_some_and(is_private) {
-            notices.log_if(Notice::UntrustedProxy, || {
-                head.headers.contains_key(&self.forwarded_header)
-            });
-        }
-        Origin {
-            address: peer,
-            proxied: false,
-        }
+        notices.log_if(Notice::UntrustedProxy, || {
+            peer.is_private() && head.headers.contains_key(&self.forwarded_header)
+        });
+        peer
     }
 
-    /// What an address is counted as.
+    /// What an origin is counted as.
     #[inline]
-    pub(crate) fn subject(&self, address: Option<IpAddr>) -> u128 {
-        masked(address, 32, self.ipv6_prefix)
+    pub(crate) fn subject(&self, origin: Origin) -> u128 {
+        if origin.is_v4() {
+            origin.bits
+        } else {
+            origin.bits & !u128::MAX.unbounded_shr(self.ipv6_prefix.into())
+        }
     }
 
     /// Each proxy appends its own peer, so all that is left of the first stranger is hearsay.
@@ -99,7 +152,7 @@ impl Callers {
 }
 
 #[inline]
-fn peer(extensions: &Extensions) -> Option<IpAddr> {
+fn peer(extensions: &Extensions) -> Origin {
     let socket = extensions.get::<PeerAddr>().map(|peer| &peer.0);
     #[cfg(feature = "axum")]
     let socket = {
@@ -116,7 +169,7 @@ fn peer(extensions: &Extensions) -> Option<IpAddr> {
                     .map(|info| &info.0)
             })
     };
-    socket.map(|socket| socket.ip().to_canonical())
+    Origin::new(socket.map(SocketAddr::ip))
 }
 
 fn parse_hop(entry: &[u8]) -> Option<IpAddr> {
@@ -127,22 +180,4 @@ fn parse_hop(entry: &[u8]) -> Option<IpAddr> {
         .or_else(|_| entry.parse().map(|socket: SocketAddr| socket.ip()))
         .ok()?;
     Some(address.to_canonical())
-}
-
-fn is_private(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(v4) => v4.is_private() || v4.is_loopback(),
-        IpAddr::V6(v6) => v6.is_unique_local() || v6.is_loopback(),
-    }
-}
-
-/// Both families in one space. No address at all is a multicast one, which no peer can have.
-#[inline]
-fn masked(address: Option<IpAddr>, v4_prefix: u8, v6_prefix: u8) -> u128 {
-    let (address, prefix): (Ipv6Addr, u8) = match address {
-        Some(IpAddr::V4(v4)) => (v4.to_ipv6_mapped(), 96 + v4_prefix),
-        Some(IpAddr::V6(v6)) => (v6, v6_prefix),
-        None => return u128::MAX,
-    };
-    address.to_bits() & !u128::MAX.unbounded_shr(prefix.into())
 }

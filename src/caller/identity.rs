@@ -51,7 +51,7 @@ pub struct Caller {
 impl Caller {
     /// Whoever is counted under this address.
     pub fn ip(address: impl Into<IpAddr>) -> Self {
-        Self::new(Identity::Address(address.into().to_canonical()))
+        Self::new(Identity::Address(address.into()))
     }
 
     /// A caller of [`Key::User`](crate::Key::User) rules.

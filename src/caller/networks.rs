@@ -29,6 +29,10 @@ impl Networks {
     }
 
     #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.sorted.is_empty()
+    }
+
     pub(crate) fn contains(&self, address: IpAddr) -> bool {
         let after = self
             .sorted

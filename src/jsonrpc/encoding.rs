@@ -11,23 +11,32 @@ use super::Unreadable;
 const CHARSETS: [&[u8]; 4] = [b"utf-8", b"utf8", b"us-ascii", b"iso-8859-1"];
 
 /// Express inflates gzip and decodes UTF-16 and UTF-7, all of which can hide a call.
+#[inline]
 pub(crate) fn check_encoding(headers: &HeaderMap) -> Result<(), Unreadable> {
-    for line in headers.get_all(CONTENT_ENCODING) {
-        let mut codings = line
-            .as_bytes()
-            .split(|&byte| byte == b',')
-            .map(<[u8]>::trim_ascii);
-        if !codings.all(|coding| coding.is_empty() || coding.eq_ignore_ascii_case(b"identity")) {
-            return Err(Unreadable::ContentEncoding);
-        }
-    }
-    for line in headers.get_all(CONTENT_TYPE) {
-        let mut parameters = line.as_bytes().split(|byte| matches!(byte, b';' | b','));
-        if line.as_bytes() != b"application/json" && parameters.any(names_other_charset) {
-            return Err(Unreadable::Charset);
+    // One pass over a request's few headers costs less than two look-ups.
+    for (name, line) in headers {
+        match *name {
+            CONTENT_ENCODING if names_a_coding(line.as_bytes()) => {
+                return Err(Unreadable::ContentEncoding);
+            }
+            CONTENT_TYPE
+                if line.as_bytes() != b"application/json"
+                    && line
+                        .as_bytes()
+                        .split(|byte| matches!(byte, b';' | b','))
+                        .any(names_other_charset) =>
+            {
+                return Err(Unreadable::Charset);
+            }
+            _ => {}
         }
     }
     Ok(())
+}
+
+fn names_a_coding(line: &[u8]) -> bool {
+    let mut codings = line.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
+    codings.any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
 }
 
 /// The `mime` crate sees only the first charset, and fails on spaces that servers accept.

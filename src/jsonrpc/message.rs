@@ -2,27 +2,35 @@
 
 use std::borrow::Cow;
 
-use super::{Depth, Stop, Unreadable, cursor::Cursor};
+use super::{Depth, Stop, cursor::Cursor};
 
 pub(crate) const TOOLS_CALL: &str = "tools/call";
 
-/// The default value is a plain request, which is what anything unrecognised counts as.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Message<'a> {
     method: Option<Cow<'a, [u8]>>,
     name: Option<Cow<'a, [u8]>>,
     id: Option<&'a [u8]>,
     /// How many `params.name` members there were.
     names: u32,
+    is_call: bool,
     /// A response, or a request whose HTTP method says that it is control traffic.
     answers: bool,
 }
 
 impl<'a> Message<'a> {
-    pub(crate) fn control() -> Self {
+    /// A plain request, which is what anything unrecognised counts as.
+    pub(crate) const REQUEST: Self = Self::blank(false);
+    pub(crate) const CONTROL: Self = Self::blank(true);
+
+    const fn blank(answers: bool) -> Self {
         Self {
-            answers: true,
-            ..Self::default()
+            method: None,
+            name: None,
+            id: None,
+            names: 0,
+            is_call: false,
+            answers,
         }
     }
 
@@ -32,7 +40,7 @@ impl<'a> Message<'a> {
 
     #[inline]
     pub(crate) fn is_call(&self) -> bool {
-        self.method() == Some(TOOLS_CALL.as_bytes())
+        self.is_call
     }
 
     /// The tool that a `tools/call` names.
@@ -58,7 +66,7 @@ impl<'a> Message<'a> {
     }
 
     /// Reads the value at the cursor. With `may_stop`, it ends as soon as `depth` is satisfied.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(
         &mut self,
         cursor: &mut Cursor<'a>,
@@ -68,18 +76,38 @@ impl<'a> Message<'a> {
         if cursor.peek() != Some(b'{') {
             return cursor.value().map(drop);
         }
-        cursor.members(|key, cursor| {
-            self.read_member(key, cursor, depth)?;
-            // A number at the very end of a frame may go on in the next one.
-            if may_stop && self.satisfies(depth) && cursor.peek().is_some() {
+        let mut more = cursor.open(b'{', b'}')?;
+        while more {
+            match Member::read(cursor)? {
+                // Servers disagree on which of two wins.
+                Member::Method if self.method.is_some() => return Err(Stop::RepeatedMethod),
+                Member::Method => {
+                    let method = if cursor.eat(br#""tools/call""#) {
+                        TOOLS_CALL.as_bytes().into()
+                    } else {
+                        cursor.text()?
+                    };
+                    self.is_call = *method == *TOOLS_CALL.as_bytes();
+                    self.method = Some(method);
+                }
+                Member::Id => self.id = Some(cursor.value()?),
+                Member::Params if depth == Depth::Names => self.read_params(cursor)?,
+                Member::Version => {}
+                member => {
+                    self.answers |= member == Member::Answer;
+                    cursor.value()?;
+                }
+            }
+            // Before stopping, because a number at the very end of a frame may go on in the next.
+            more = cursor.next(b'}')?;
+            if may_stop && self.satisfies(depth) {
                 return Err(Stop::Enough);
             }
-            Ok(())
-        })?;
+        }
         match self.tool() {
-            Some(_) if self.names > 1 => Err(Stop::Failed(Unreadable::Repeated("params.name"))),
+            Some(_) if self.names > 1 => Err(Stop::RepeatedName),
             // Each server would decode it in its own way.
-            Some(tool) if str::from_utf8(tool).is_err() => Err(Stop::Failed(Unreadable::Malformed)),
+            Some(tool) if !tool.is_ascii() && str::from_utf8(tool).is_err() => Err(Stop::Malformed),
             _ => Ok(()),
         }
     }
@@ -87,61 +115,77 @@ impl<'a> Message<'a> {
     #[inline]
     fn satisfies(&self, depth: Depth) -> bool {
         match depth {
-            Depth::Call => self.is_call(),
+            Depth::Call => self.is_call,
             Depth::Id => self.id.is_some() && self.method.is_some(),
             Depth::Names => false,
         }
     }
 
-    #[inline]
-    fn read_member(
-        &mut self,
-        key: &[u8],
-        cursor: &mut Cursor<'a>,
-        depth: Depth,
-    ) -> Result<(), Stop> {
-        if depth == Depth::Names && is_params(key) {
-            return self.read_params(cursor);
-        }
-        let value = cursor.value()?;
-        if key.eq_ignore_ascii_case(b"method") {
-            // Servers disagree on which of two wins.
-            if self
-                .method
-                .replace(value.text().unwrap_or_default())
-                .is_some()
-            {
-                return Err(Stop::Failed(Unreadable::Repeated("method")));
+    #[inline(always)]
+    fn read_params(&mut self, cursor: &mut Cursor<'a>) -> Result<(), Stop> {
+        let (open, close) = match cursor.peek() {
+            Some(b'{') => (b'{', b'}'),
+            Some(b'[') => (b'[', b']'),
+            _ => return cursor.value().map(drop),
+        };
+        let mut more = cursor.open(open, close)?;
+        while more {
+            // A server that derives `Deserialize` takes its fields by position too.
+            let is_name = if open == b'[' {
+                cursor.peek() == Some(b'"')
+            } else {
+                cursor.key()?.eq_ignore_ascii_case(b"name")
+            };
+            if is_name {
+                self.names += 1;
+                self.name = Some(cursor.text()?);
+            } else {
+                cursor.value()?;
             }
-        } else if key.eq_ignore_ascii_case(b"id") {
-            self.id = Some(value.json);
-        } else if matches!(key, b"result" | b"error") {
-            self.answers = true;
+            more = cursor.next(close)?;
         }
         Ok(())
     }
-
-    fn read_params(&mut self, cursor: &mut Cursor<'a>) -> Result<(), Stop> {
-        let mut take = |is_name: bool, cursor: &mut Cursor<'a>| {
-            let value = cursor.value()?;
-            if is_name {
-                self.names += 1;
-                self.name = Some(value.text().unwrap_or_default());
-            }
-            Ok(())
-        };
-        match cursor.peek() {
-            Some(b'{') => {
-                cursor.members(|key, cursor| take(key.eq_ignore_ascii_case(b"name"), cursor))
-            }
-            // A server that derives `Deserialize` takes its fields by position too.
-            Some(b'[') => cursor.elements(|cursor| take(cursor.peek() == Some(b'"'), cursor)),
-            _ => take(false, cursor),
-        }
-    }
 }
 
-/// Go's decoder folds the case of keys, and in Unicode `ſ` folds to `s`.
-fn is_params(key: &[u8]) -> bool {
-    key.eq_ignore_ascii_case(b"params") || key.eq_ignore_ascii_case("paramſ".as_bytes())
+/// A member of a message, whose key has been taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Member {
+    Method,
+    Id,
+    Params,
+    Answer,
+    /// `"jsonrpc":"2.0"`, whose value has been taken too.
+    Version,
+    Other,
+}
+
+impl Member {
+    /// What clients really write takes one comparison each.
+    #[inline(always)]
+    fn read(cursor: &mut Cursor<'_>) -> Result<Self, Stop> {
+        Ok(match () {
+            () if cursor.eat(br#""jsonrpc":"2.0""#) => Self::Version,
+            () if cursor.eat(br#""id":"#) => Self::Id,
+            () if cursor.eat(br#""method":"#) => Self::Method,
+            () if cursor.eat(br#""params":"#) => Self::Params,
+            () => Self::named(&cursor.key()?),
+        })
+    }
+
+    /// Go's decoder folds the case of keys, and in Unicode `ſ` folds to `s`.
+    fn named(key: &[u8]) -> Self {
+        const NAMES: [(&str, Member); 6] = [
+            ("method", Member::Method),
+            ("id", Member::Id),
+            ("params", Member::Params),
+            ("paramſ", Member::Params),
+            ("result", Member::Answer),
+            ("error", Member::Answer),
+        ];
+        NAMES
+            .iter()
+            .find(|(name, _)| key.eq_ignore_ascii_case(name.as_bytes()))
+            .map_or(Self::Other, |&(_, member)| member)
+    }
 }

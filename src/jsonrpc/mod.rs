@@ -43,10 +43,13 @@ pub(crate) enum Unreadable {
     Charset,
 }
 
-/// Why reading ended before the body did.
+/// Why reading ended before the body did. One byte, so that results stay in registers.
 enum Stop {
     Enough,
-    Failed(Unreadable),
+    Malformed,
+    RepeatedMethod,
+    RepeatedName,
+    BatchTooLong,
 }
 
 /// The messages of one request.
@@ -57,7 +60,8 @@ pub(crate) struct Messages<'a> {
 }
 
 impl<'a> Messages<'a> {
-    /// Reads a whole body, and yields one message at least. After an error, what was read stays.
+    /// Reads a whole body, which may hold no message. After an error, what was read stays.
+    #[inline]
     pub(crate) fn read(
         &mut self,
         body: &'a [u8],
@@ -66,7 +70,10 @@ impl<'a> Messages<'a> {
     ) -> Result<(), Unreadable> {
         match self.walk(body, depth, max_batch) {
             Ok(()) | Err(Stop::Enough) => Ok(()),
-            Err(Stop::Failed(cause)) => Err(cause),
+            Err(Stop::Malformed) => Err(Unreadable::Malformed),
+            Err(Stop::RepeatedMethod) => Err(Unreadable::Repeated("method")),
+            Err(Stop::RepeatedName) => Err(Unreadable::Repeated("params.name")),
+            Err(Stop::BatchTooLong) => Err(Unreadable::BatchTooLong(max_batch)),
         }
     }
 
@@ -76,35 +83,23 @@ impl<'a> Messages<'a> {
     }
 
     fn walk(&mut self, body: &'a [u8], depth: Depth, max_batch: usize) -> Result<(), Stop> {
+        let mut cursor = Cursor::new(body);
+        cursor.eat(b"\xEF\xBB\xBF");
         self.list.clear();
-        self.list.push(Message::default());
-        let mut cursor = Cursor::new(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body));
-        match cursor.peek() {
+        self.is_batch = cursor.peek() == Some(b'[');
+        let mut more = match cursor.peek() {
             None | Some(b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-') => return Ok(()),
-            Some(b'[') => self.walk_batch(&mut cursor, depth, max_batch)?,
-            Some(_) => self.list[0].read(&mut cursor, depth, true)?,
-        }
-        match cursor.peek() {
-            None => Ok(()),
-            Some(_) => Err(Stop::Failed(Unreadable::Malformed)),
-        }
-    }
-
-    fn walk_batch(
-        &mut self,
-        cursor: &mut Cursor<'a>,
-        depth: Depth,
-        max_batch: usize,
-    ) -> Result<(), Stop> {
-        self.is_batch = true;
-        let mut count = 0;
-        cursor.elements(|cursor| {
-            if count == max_batch {
-                return Err(Stop::Failed(Unreadable::BatchTooLong(max_batch)));
+            Some(_) => !self.is_batch || cursor.open(b'[', b']')?,
+        };
+        while more {
+            let at = self.list.len();
+            if self.is_batch && at == max_batch {
+                return Err(Stop::BatchTooLong);
             }
-            count += 1;
-            self.list.resize_with(count, Message::default);
-            self.list[count - 1].read(cursor, depth, false)
-        })
+            self.list.push(Message::REQUEST);
+            self.list[at].read(&mut cursor, depth, !self.is_batch)?;
+            more = self.is_batch && cursor.next(b']')?;
+        }
+        cursor.peek().map_or(Ok(()), |_| Err(Stop::Malformed))
     }
 }

@@ -60,7 +60,7 @@ impl Limiter {
                 .or_else(|| origin.vouched(head, callers.tier_header.as_ref()))
         });
 
-        let address = callers.subject(origin.address);
+        let address = callers.subject(origin);
         let mut identities: SmallVec<[(&Key, Option<u128>); 2]> = SmallVec::new();
         for entry in &scope.rules {
             let prices = messages
@@ -84,7 +84,7 @@ impl Limiter {
                         identity
                     }),
             };
-            if identity.is_none() && origin.address.is_none() {
+            if identity.is_none() && !origin.is_known() {
                 self.notices.log_if(Notice::NoAddress, || true);
             }
             let subject = identity.map_or(Subject::Address(address), Subject::Identity);

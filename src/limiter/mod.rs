@@ -17,7 +17,7 @@ pub(crate) use self::{
 #[cfg(feature = "redis")]
 use crate::store::SharedCounters;
 use crate::{
-    policy::{BuildError, Builder, GENERAL, PathTree, Rule, canonical},
+    policy::{BuildError, Builder, GENERAL, Paths, Rule, canonical},
     store::{Kind, Memory},
     telemetry::Notices,
 };
@@ -25,7 +25,7 @@ use crate::{
 /// A policy made ready to run, with its counters. A reload makes a new one that keeps them.
 pub(crate) struct Limiter {
     pub(crate) policy: Builder,
-    paths: PathTree,
+    paths: Paths,
     /// The endpoints in their order, and then the general quota if there is one.
     scopes: Vec<Scope>,
     pub(crate) memory: Memory,
@@ -66,7 +66,7 @@ impl Limiter {
         kinds.dedup();
 
         Self {
-            paths: PathTree::new(&policy.endpoints),
+            paths: Paths::new(&policy.endpoints),
             scopes: scopes
                 .into_iter()
                 .map(|(name, id, rules)| Scope::new(name, &id, rules, policy.shadow, &kinds))

@@ -83,10 +83,10 @@ impl Limiter {
 
     #[inline]
     pub(crate) fn access(&self, visit: Visit, head: &Parts) -> Access {
-        let (policy, address) = (&self.policy, visit.origin.address);
-        if address.is_some_and(|address| policy.blocked.contains(address)) {
+        let policy = &self.policy;
+        if visit.origin.is_in(&policy.blocked) {
             Access::Blocked
-        } else if address.is_some_and(|address| policy.exempt.contains(address))
+        } else if visit.origin.is_in(&policy.exempt)
             || policy.exempt_if.iter().any(|exempt| exempt(head))
         {
             Access::Exempt

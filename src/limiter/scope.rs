@@ -176,6 +176,7 @@ impl ScopeRule {
             units,
             reading: Reading::default(),
             index,
+            place: 0,
             table,
             shadow,
         }

@@ -7,7 +7,7 @@ use super::{
     scope::{Scope, Subject},
 };
 use crate::{
-    caller::{Caller, Identity, Key},
+    caller::{Caller, Identity, Key, Origin},
     store::{Bill, Charge, StoreError, UNLIMITED},
 };
 
@@ -97,9 +97,9 @@ impl Limiter {
     fn enquiries(&self, caller: &Caller) -> impl Iterator<Item = (&Scope, Bill)> {
         let tier = caller.tier.as_ref().map(|tier| tier.as_str().as_bytes());
         let subject = |key: &Key| match caller.identity {
-            Identity::Address(address) => {
-                Some(Subject::Address(self.policy.callers.subject(Some(address))))
-            }
+            Identity::Address(address) => Some(Subject::Address(
+                self.policy.callers.subject(Origin::new(Some(address))),
+            )),
             identity => identity.under(key).map(Subject::Identity),
         };
         self.scopes.iter().filter_map(move |scope| {

@@ -33,11 +33,12 @@ impl Limiter {
         fault: Option<Fault>,
     ) -> Result<Pass, Denial<'_>> {
         let scope = &self.scopes[visit.scope];
-        if let Some(charge) = exceeded(bill, false) {
+        let all_fit = bill.charges.iter().all(|charge| charge.reading.wait == 0);
+        if !all_fit && let Some(charge) = exceeded(bill, false) {
             scope.rules[charge.index]
                 .report
-                .exceeded(false, visit.origin.address, bill.time);
-            let shares_bucket = visit.origin.address.is_none() && charge.table == 0;
+                .exceeded(false, visit.origin.address(), bill.time);
+            let shares_bucket = !visit.origin.is_known() && charge.table == 0;
             return Err(Denial::Exceeded {
                 standing: scope.standing(charge),
                 hint: shares_bucket.then(|| Notice::NoAddress.text()),
@@ -46,13 +47,8 @@ impl Limiter {
         if let Some(fault) = fault {
             return Err(Denial::BadInput(fault));
         }
-        for charges in by_rule(bill) {
-            let report = &scope.rules[charges[0].index].report;
-            if charges.iter().any(|charge| charge.reading.wait > 0) {
-                report.exceeded(true, visit.origin.address, bill.time);
-            } else {
-                report.admitted();
-            }
+        if !all_fit || cfg!(feature = "metrics") {
+            report_rules(scope, visit, bill);
         }
         if !self.policy.observers.is_empty() {
             let shadow = exceeded(bill, true).map(|charge| scope.standing(charge));
@@ -71,7 +67,7 @@ impl Limiter {
                 .map(|charge| Usage::new(scope, charge))
                 .collect();
             head.extensions.insert(RateLimitInfo {
-                address: visit.origin.address,
+                address: visit.origin.address(),
                 usage,
             });
         }
@@ -90,7 +86,7 @@ impl Limiter {
         self.report(visit, Outcome::Exempt, None);
         if self.policy.expose_usage {
             head.extensions.insert(RateLimitInfo {
-                address: visit.origin.address,
+                address: visit.origin.address(),
                 usage: Vec::new(),
             });
         }
@@ -133,13 +129,25 @@ impl Limiter {
             outcome,
             rule: standing.map(|standing| standing.rule),
             retry_after: standing.and_then(|standing| standing.wait),
-            address: visit.origin.address,
+            address: visit.origin.address(),
         };
         self.policy
             .observers
             .iter()
             .for_each(|observer| observer(&decision));
         decision
+    }
+}
+
+/// Tells each rule of an admitted request how it went. Only shadow rules can have lacked room.
+fn report_rules(scope: &Scope, visit: Visit, bill: &Bill) {
+    for charges in by_rule(bill) {
+        let report = &scope.rules[charges[0].index].report;
+        if charges.iter().any(|charge| charge.reading.wait > 0) {
+            report.exceeded(true, visit.origin.address(), bill.time);
+        } else {
+            report.admitted();
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Method, Request, request::Parts};
+use http::{Method, request::Parts};
 use http_body::Body;
 use tower::BoxError;
 
@@ -23,9 +23,8 @@ use crate::{
 #[cfg(feature = "redis")]
 type Charging = std::pin::Pin<Box<dyn Future<Output = Option<Bill>> + Send>>;
 
-/// A request that the layer has yet to decide on.
+/// A request that the layer has yet to decide on. Its head is passed in, being costly to move.
 pub(super) struct Exchange<B> {
-    head: Parts,
     body: Intake<B>,
     visit: Visit,
     fault: Option<Fault>,
@@ -35,11 +34,9 @@ pub(super) struct Exchange<B> {
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Exchange<B> {
     #[inline]
-    pub(super) fn new(limiter: &Limiter, found: Found, request: Request<B>) -> Self {
-        let (head, body) = request.into_parts();
+    pub(super) fn new(limiter: &Limiter, found: Found, head: &Parts, body: B) -> Self {
         Self {
-            visit: limiter.visit(found, &head),
-            head,
+            visit: limiter.visit(found, head),
             body: Intake::new(body),
             fault: found.ambiguous.then_some(Fault::AmbiguousPath),
             #[cfg(feature = "redis")]
@@ -49,37 +46,40 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Exchange<B> {
 
     /// Decides, if there is nothing to wait for. If there is, [`poll_verdict`](Self::poll_verdict) goes on.
     #[inline]
-    pub(super) fn decide_now(&mut self, limiter: &Arc<Limiter>) -> Option<Verdict> {
-        match limiter.access(self.visit, &self.head) {
+    pub(super) fn decide_now(
+        &mut self,
+        head: &mut Parts,
+        limiter: &Arc<Limiter>,
+    ) -> Option<Verdict> {
+        match limiter.access(self.visit, head) {
             Access::Counted => {}
-            Access::Exempt => return Some(Ok(limiter.exempt(self.visit, &mut self.head))),
+            Access::Exempt => return Some(Ok(limiter.exempt(self.visit, head))),
             Access::Blocked => {
                 return Some(Err(limiter.deny(
                     self.visit,
-                    &self.head,
+                    head,
                     &Denial::Blocked,
                     &Messages::default(),
                 )));
             }
         }
         // Some servers fold the case of a method.
-        let is_post = self.head.method == Method::POST
-            || self.head.method.as_str().eq_ignore_ascii_case("POST");
+        let is_post =
+            head.method == Method::POST || head.method.as_str().eq_ignore_ascii_case("POST");
         if self.visit.is_mcp && is_post && self.fault.is_none() {
-            let encoding = check_encoding(&self.head.headers).map_err(Fault::from);
-            match encoding
-                .and_then(|()| self.body.start(&self.head.headers, &limiter.policy.bodies))
-            {
+            let encoding = check_encoding(&head.headers).map_err(Fault::from);
+            match encoding.and_then(|()| self.body.start(&head.headers, &limiter.policy.bodies)) {
                 Ok(Poll::Pending) => return None,
                 outcome => self.fault = outcome.err(),
             }
         }
-        self.charge(limiter)
+        self.charge(head, limiter)
     }
 
     pub(super) fn poll_verdict(
         &mut self,
         cx: &mut Context<'_>,
+        head: &mut Parts,
         limiter: &Arc<Limiter>,
         uploads: &Arc<Uploads>,
     ) -> Poll<Verdict> {
@@ -88,25 +88,25 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Exchange<B> {
             if let Some(charging) = &mut self.charging {
                 let mut bill = ready!(charging.as_mut().poll(cx));
                 let judged = match &mut bill {
-                    Some(bill) => limiter.judge(self.visit, &mut self.head, bill, self.fault),
+                    Some(bill) => limiter.judge(self.visit, head, bill, self.fault),
                     None => Err(Denial::Unavailable),
                 };
                 return Poll::Ready(judged.map_err(|denial| {
                     limiter.deny(
                         self.visit,
-                        &self.head,
+                        head,
                         &denial,
                         &ids(&self.body, self.fault, Messages::default()),
                     )
                 }));
             }
-            let address = limiter.policy.callers.subject(self.visit.origin.address);
+            let address = limiter.policy.callers.subject(self.visit.origin);
             self.fault = ready!(
                 self.body
                     .poll_rest(cx, &limiter.policy.bodies, uploads, address)
             )
             .err();
-            if let Some(verdict) = self.charge(limiter) {
+            if let Some(verdict) = self.charge(head, limiter) {
                 return Poll::Ready(verdict);
             }
         }
@@ -114,7 +114,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Exchange<B> {
 
     /// Charges the request once its body is in. `None` means that the bill has gone to Redis.
     #[inline]
-    fn charge(&mut self, limiter: &Arc<Limiter>) -> Option<Verdict> {
+    fn charge(&mut self, head: &mut Parts, limiter: &Arc<Limiter>) -> Option<Verdict> {
         let mut messages = Messages::default();
         if let Some(received) = self.body.received().filter(|_| self.fault.is_none()) {
             let max_batch = limiter.policy.bodies.max_batch;
@@ -128,15 +128,15 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Exchange<B> {
         // A request without a body to read, or with a bad one, counts as one message.
         if messages.list.is_empty() {
             let is_control =
-                self.visit.is_mcp && matches!(self.head.method, Method::DELETE | Method::OPTIONS);
+                self.visit.is_mcp && matches!(head.method, Method::DELETE | Method::OPTIONS);
             messages.list.push(if is_control {
-                Message::control()
+                Message::CONTROL
             } else {
-                Message::default()
+                Message::REQUEST
             });
         }
         let mut bill = Bill::default();
-        limiter.write_bill(&mut bill, self.visit, &self.head, &messages.list);
+        limiter.write_bill(&mut bill, self.visit, head, &messages.list);
 
         #[cfg(feature = "redis")]
         if limiter.shared.is_some() {
@@ -154,11 +154,11 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Exchange<B> {
         }
         limiter.memory.charge(&mut bill);
         Some(
-            match limiter.judge(self.visit, &mut self.head, &mut bill, self.fault) {
+            match limiter.judge(self.visit, head, &mut bill, self.fault) {
                 Ok(pass) => Ok(pass),
                 Err(denial) => Err(limiter.deny(
                     self.visit,
-                    &self.head,
+                    head,
                     &denial,
                     &ids(&self.body, self.fault, messages),
                 )),
@@ -167,8 +167,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Exchange<B> {
     }
 
     #[inline]
-    pub(super) fn into_request(self) -> Request<RequestBody<B>> {
-        Request::from_parts(self.head, self.body.into_body())
+    pub(super) fn into_body(self) -> RequestBody<B> {
+        self.body.into_body()
     }
 }
 

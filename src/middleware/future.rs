@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Request, Response, request::Parts};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
@@ -31,28 +31,29 @@ pin_project! {
     #[project = StateProjection]
     #[project_replace = OwnedState]
     enum State<S, B, F> {
-        // For the body or the store, and once there is a pass, for the inner service to be ready.
-        Waiting { inner: S, exchange: Exchange<B>, limiter: Arc<Limiter>, uploads: Arc<Uploads>, pass: Option<Pass> },
         Running { #[pin] future: F, pass: Pass },
+        // Boxed, or every request would pay to move a future with room for a whole request in it.
+        Waiting { waiting: Box<Waiting<S, B>> },
         Answered { answer: Option<Box<Response<Bytes>>> },
     }
 }
 
+/// A request that waits for its body or the store, and then for the inner service to be ready.
+pub(super) struct Waiting<S, B> {
+    pub(super) inner: S,
+    pub(super) head: Parts,
+    pub(super) exchange: Exchange<B>,
+    pub(super) limiter: Arc<Limiter>,
+    pub(super) uploads: Arc<Uploads>,
+    pub(super) pass: Option<Pass>,
+}
+
 impl<S: Service<Request<RequestBody<B>>>, B> ResponseFuture<S, B> {
     #[inline]
-    pub(super) fn waiting(
-        inner: S,
-        exchange: Exchange<B>,
-        limiter: Arc<Limiter>,
-        uploads: Arc<Uploads>,
-    ) -> Self {
+    pub(super) fn waiting(waiting: Waiting<S, B>) -> Self {
         Self {
             state: State::Waiting {
-                inner,
-                exchange,
-                limiter,
-                uploads,
-                pass: None,
+                waiting: Box::new(waiting),
             },
         }
     }
@@ -82,60 +83,80 @@ where
     type Output = Result<Response<ResponseBody<R>>, S::Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if matches!(self.state, State::Waiting { .. }) {
+            ready!(self.as_mut().poll_waiting(cx))?;
+        }
+        match self.project().state.project() {
+            StateProjection::Running { future, pass } => {
+                let result = ready!(future.poll(cx));
+                let Pass { slots, fields } = std::mem::take(pass);
+                let (mut head, body) = result?.into_parts();
+                if let Some(fields) = fields {
+                    head.headers = fields.added_to(head.headers);
+                }
+                Poll::Ready(Ok(Response::from_parts(
+                    head,
+                    ResponseBody::forwarded(body, slots),
+                )))
+            }
+            StateProjection::Answered { answer } if answer.is_some() => {
+                Poll::Ready(Ok(answer.take().unwrap_or_default().map(ResponseBody::own)))
+            }
+            _ => panic!("a future must not be polled after it is ready"),
+        }
+    }
+}
+
+impl<S, B> ResponseFuture<S, B>
+where
+    S: Service<Request<RequestBody<B>>>,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+{
+    /// Moves on from waiting, to running or answered.
+    #[inline(never)]
+    fn poll_waiting(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         let mut state = self.project().state;
-        loop {
-            match state.as_mut().project() {
-                StateProjection::Running { future, pass } => {
-                    let result = ready!(future.poll(cx));
-                    let Pass { slots, fields } = std::mem::take(pass);
-                    let mut response = result?;
-                    if let Some(fields) = fields {
-                        fields.append_to(response.headers_mut());
-                    }
-                    return Poll::Ready(Ok(
-                        response.map(|body| ResponseBody::forwarded(body, slots))
-                    ));
-                }
-                StateProjection::Answered { answer } => {
-                    let answer = answer
-                        .take()
-                        .expect("a future must not be polled after it is ready");
-                    return Poll::Ready(Ok(answer.map(ResponseBody::own)));
-                }
-                StateProjection::Waiting {
-                    exchange,
-                    limiter,
-                    uploads,
-                    pass: pass @ None,
-                    ..
-                } => match ready!(exchange.poll_verdict(cx, limiter, uploads)) {
+        if let StateProjection::Waiting { waiting } = state.as_mut().project() {
+            let Waiting {
+                inner,
+                head,
+                exchange,
+                limiter,
+                uploads,
+                pass,
+            } = &mut **waiting;
+            if pass.is_none() {
+                match ready!(exchange.poll_verdict(cx, head, limiter, uploads)) {
                     Ok(given) => *pass = Some(given),
-                    Err(answer) => state.set(State::Answered {
-                        answer: Some(answer),
-                    }),
-                },
-                StateProjection::Waiting { inner, .. } => {
-                    let readiness = ready!(inner.poll_ready(cx));
-                    let waiting = state
-                        .as_mut()
-                        .project_replace(State::Answered { answer: None });
-                    readiness?;
-                    if let OwnedState::Waiting {
-                        mut inner,
-                        exchange,
-                        pass: Some(pass),
-                        ..
-                    } = waiting
-                    {
-                        state.set(State::Running {
-                            future: inner.call(exchange.into_request()),
-                            pass,
+                    Err(answer) => {
+                        state.set(State::Answered {
+                            answer: Some(answer),
                         });
+                        return Poll::Ready(Ok(()));
                     }
                 }
             }
+            ready!(inner.poll_ready(cx))?;
         }
+        if let OwnedState::Waiting { waiting } = state
+            .as_mut()
+            .project_replace(State::Answered { answer: None })
+        {
+            let Waiting {
+                mut inner,
+                head,
+                exchange,
+                pass,
+                ..
+            } = *waiting;
+            let future = inner.call(Request::from_parts(head, exchange.into_body()));
+            state.set(State::Running {
+                future,
+                pass: pass.unwrap_or_default(),
+            });
+        }
+        Poll::Ready(Ok(()))
     }
 }
 

@@ -11,7 +11,9 @@ use http::{Request, Response};
 use http_body::Body;
 use tower::{BoxError, Service};
 
-use super::{Handle, RequestBody, ResponseBody, ResponseFuture, exchange::Exchange};
+use super::{
+    Handle, RequestBody, ResponseBody, ResponseFuture, exchange::Exchange, future::Waiting,
+};
 use crate::limiter::Pass;
 
 /// A service behind a [`McpRateLimitLayer`](crate::McpRateLimitLayer).
@@ -47,10 +49,15 @@ where
                 Pass::default(),
             );
         };
-        let mut exchange = Exchange::new(&limiter, found, request);
-        let answer = match exchange.decide_now(&limiter) {
+        let (mut head, body) = request.into_parts();
+        let mut exchange = Exchange::new(&limiter, found, &head, body);
+        let answer = match exchange.decide_now(&mut head, &limiter) {
             Some(Ok(pass)) => {
-                return ResponseFuture::running(self.inner.call(exchange.into_request()), pass);
+                return ResponseFuture::running(
+                    self.inner
+                        .call(Request::from_parts(head, exchange.into_body())),
+                    pass,
+                );
             }
             Some(Err(answer)) => Some(answer),
             None => None,
@@ -59,15 +66,14 @@ where
         self.inner = self.inner.clone();
         match answer {
             Some(answer) => ResponseFuture::answered(answer),
-            None => {
-                let uploads = Arc::clone(self.handle.uploads());
-                ResponseFuture::waiting(
-                    self.inner.clone(),
-                    exchange,
-                    Guard::into_inner(limiter),
-                    uploads,
-                )
-            }
+            None => ResponseFuture::waiting(Waiting {
+                inner: self.inner.clone(),
+                head,
+                exchange,
+                limiter: Guard::into_inner(limiter),
+                uploads: Arc::clone(self.handle.uploads()),
+                pass: None,
+            }),
         }
     }
 }

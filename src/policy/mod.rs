@@ -18,7 +18,7 @@ mod validate;
 pub(crate) use self::{
     builder::BodyLimits,
     endpoint::GENERAL,
-    paths::{Found, PathTree, canonical},
+    paths::{Found, Paths, canonical},
 };
 pub use self::{
     builder::Builder,

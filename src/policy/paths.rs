@@ -14,12 +14,20 @@ pub(crate) struct Found {
     pub(crate) ambiguous: bool,
 }
 
-/// The endpoints, segment by segment.
+/// The endpoints' paths.
+#[derive(Debug)]
+pub(crate) struct Paths {
+    root: Node,
+    /// What `root` answers for each path as it was registered, which is how clients send it.
+    /// Sorted by length, then text.
+    verbatim: Vec<(String, Found)>,
+}
+
 #[derive(Debug, Default)]
-pub(crate) struct PathTree {
+struct Node {
     /// Sorted by segment.
-    literals: Vec<(Vec<u8>, PathTree)>,
-    wildcard: Option<Box<PathTree>>,
+    literals: Vec<(Vec<u8>, Node)>,
+    wildcard: Option<Box<Node>>,
     leaf: Option<Leaf>,
 }
 
@@ -30,22 +38,38 @@ struct Leaf {
     exact: bool,
 }
 
-impl PathTree {
+impl Paths {
     pub(crate) fn new(endpoints: &[Endpoint]) -> Self {
-        let mut root = Self::default();
+        let mut root = Node::default();
         for (index, endpoint) in endpoints.iter().enumerate() {
-            let node = pattern(&endpoint.path).fold(&mut root, Self::child_for);
+            let node = pattern(&endpoint.path).fold(&mut root, Node::child_for);
             node.leaf = Some(Leaf {
                 index,
                 depth: pattern(&endpoint.path).count(),
                 exact: endpoint.exact,
             });
         }
-        root
+        let answer =
+            |endpoint: &Endpoint| Some((endpoint.path.clone(), root.find(&endpoint.path)?));
+        let mut verbatim: Vec<(String, Found)> = endpoints.iter().filter_map(answer).collect();
+        verbatim.sort_unstable_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)));
+        Self { root, verbatim }
     }
 
     #[inline]
     pub(crate) fn find(&self, path: &str) -> Option<Found> {
+        match self
+            .verbatim
+            .binary_search_by(|(known, _)| (known.len(), known.as_str()).cmp(&(path.len(), path)))
+        {
+            Ok(at) => Some(self.verbatim[at].1),
+            Err(_) => self.root.find(path),
+        }
+    }
+}
+
+impl Node {
+    fn find(&self, path: &str) -> Option<Found> {
         match spelling::plain(path.as_bytes()) {
             Some(segments) => self.longest(segments).map(|leaf| Found {
                 index: leaf.index,

@@ -54,8 +54,9 @@ impl Fields {
     }
 
     /// Appends, since each layer of a stack has its own to add.
-    pub(crate) fn append_to(self, headers: &mut HeaderMap) {
+    pub(crate) fn added_to(self, mut headers: HeaderMap) -> HeaderMap {
         headers.append(POLICY, self.policy);
         headers.append(LIMIT, self.limit);
+        headers
     }
 }

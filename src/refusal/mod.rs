@@ -92,7 +92,7 @@ impl Responder {
             return response;
         };
         if let Some(fields) = Fields::new([*standing]) {
-            fields.append_to(headers);
+            *headers = fields.added_to(std::mem::take(headers));
         }
         let Some(hook) = &self.hook else {
             return response;

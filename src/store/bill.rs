@@ -19,7 +19,7 @@ pub(crate) struct Bill {
     /// Bills of different scopes share no counter.
     pub(crate) scope: u64,
     /// Picks the shared cell, for a newcomer that finds no room.
-    pub(crate) network: u128,
+    pub(crate) network: u64,
     /// Charges on one table all have the same subject.
     pub(crate) charges: SmallVec<[Charge; 3]>,
     /// The in-flight slots that paying took.
@@ -52,6 +52,8 @@ pub(crate) struct Charge {
     pub(crate) reading: Reading,
     /// The rule's place in its scope. Settling keeps the charges of one rule together.
     pub(crate) index: usize,
+    /// The counter's place in its account, while the bill is being settled in memory.
+    pub(crate) place: usize,
     /// The place of the subject's kind in [`Memory::new`](super::Memory::new)'s list.
     pub(crate) table: u32,
     /// Shadow charges refuse nothing. They are paid only if all of them fit, as if enforced.

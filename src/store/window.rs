@@ -1,7 +1,5 @@
 //! The sliding window: a short log of admissions. `redis/decide.lua` keeps the same log.
 
-use std::collections::VecDeque;
-
 use super::NEVER;
 
 /// Limits up to this are exact. Above it, admissions in the same 1/64 of a period merge under the
@@ -20,11 +18,8 @@ pub(super) struct Window {
     /// The time of the first entry, kept here so that a check follows no pointer.
     oldest: u64,
     newest: Entry,
-    #[expect(
-        clippy::box_collection,
-        reason = "a flood is of windows with one entry, which must stay small"
-    )]
-    older: Option<Box<VecDeque<Entry>>>,
+    /// Oldest first. A flood is of windows with one entry, which allocate nothing here.
+    older: Vec<Entry>,
 }
 
 impl Window {
@@ -40,15 +35,19 @@ impl Window {
     /// Forgets what is a period old.
     #[inline]
     pub(super) fn expire(&mut self, period: u64, now: u64) {
-        while self.used > 0 && self.oldest + period <= now {
-            let first = self.older.as_mut().and_then(|older| older.pop_front());
-            self.used -= first.unwrap_or(self.newest).units;
-            self.oldest = self
+        if self.used > 0 && self.oldest + period <= now {
+            let expired = self
                 .older
-                .as_ref()
-                .and_then(|older| older.front())
-                .unwrap_or(&self.newest)
-                .time;
+                .partition_point(|entry| entry.time + period <= now);
+            self.used -= self
+                .older
+                .drain(..expired)
+                .map(|entry| entry.units)
+                .sum::<u64>();
+            self.oldest = self.older.first().unwrap_or(&self.newest).time;
+            if self.newest.time + period <= now {
+                self.used = 0;
+            }
         }
     }
 
@@ -62,11 +61,11 @@ impl Window {
         if excess == 0 {
             return 0;
         }
-        let last_to_go = self.entries().find(|entry| {
+        let last_to_go = self.older.iter().find(|entry| {
             excess = excess.saturating_sub(entry.units);
             excess == 0
         });
-        last_to_go.unwrap_or(self.newest).time + period - now
+        last_to_go.unwrap_or(&self.newest).time + period - now
     }
 
     /// How long until the oldest entry expires.
@@ -92,19 +91,12 @@ impl Window {
         if self.used > 0 && self.newest.time >= merges_from {
             entry.units += self.newest.units;
         } else if self.used > 0 {
-            self.older.get_or_insert_default().push_back(self.newest);
+            self.older.push(self.newest);
         }
         self.newest = entry;
         self.used += units;
         if self.used == entry.units {
             self.oldest = time;
         }
-    }
-
-    fn entries(&self) -> impl Iterator<Item = Entry> {
-        self.older
-            .iter()
-            .flat_map(|older| older.iter().copied())
-            .chain([self.newest])
     }
 }

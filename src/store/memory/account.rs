@@ -12,7 +12,7 @@ const SLOT_WAIT: u64 = 1_000_000_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Account {
-    /// Sorted by rule and period.
+    /// In the order that they were first charged.
     counters: Vec<Counter>,
     /// Requests in flight for each rule. They end without the lock, so each count is shared.
     gauges: Box<[(u64, Arc<AtomicU64>)]>,
@@ -38,15 +38,18 @@ pub(super) enum Weight {
 }
 
 impl Account {
-    /// Reads the charge's counter, and makes it if it is new. `expected` sizes a new account.
+    /// Reads the charge's counter, makes it if it is new, and notes in the charge where it is.
+    ///
+    /// Bills list their charges in the same order each time, so `guess` is nearly always right.
     #[inline]
-    pub(super) fn read(&mut self, charge: &Charge, expected: usize, now: u64) -> Reading {
-        let &Charge {
+    pub(super) fn read(&mut self, charge: &mut Charge, guess: usize, now: u64) -> Reading {
+        let Charge {
+            rule,
             period,
             limit,
             units,
             ..
-        } = charge;
+        } = *charge;
         if charge.is_cap() {
             let used = self.gauge(charge.rule).load(Relaxed);
             let wait = match limit.checked_sub(units) {
@@ -60,7 +63,16 @@ impl Account {
                 reset: 0,
             };
         }
-        let counter = self.counter(charge, expected);
+        let is_it = |counter: &Counter| counter.rule == rule && counter.period == period;
+        charge.place = if self.counters.get(guess).is_some_and(is_it) {
+            guess
+        } else {
+            self.counters
+                .iter()
+                .position(is_it)
+                .unwrap_or_else(|| self.add_counter(rule, period))
+        };
+        let counter = &mut self.counters[charge.place];
         if units > 0 {
             // A shadow rule must not keep others out of the table.
             counter.limit = if charge.shadow { UNLIMITED } else { limit };
@@ -81,7 +93,7 @@ impl Account {
         if charge.is_cap() {
             return slots.take(self.gauge(charge.rule), charge.units);
         }
-        let window = &mut self.counter(charge, 0).window;
+        let window = &mut self.counters[charge.place].window;
         window.record(charge.units, charge.limit, charge.period, now);
         charge.reading.reset = window.reset(charge.period, now);
     }
@@ -115,48 +127,29 @@ impl Account {
             .unwrap_or(Weight::Expired)
     }
 
-    #[inline]
-    fn counter(&mut self, charge: &Charge, expected: usize) -> &mut Counter {
-        let found = self
-            .counters
-            .binary_search_by_key(&(charge.rule, charge.period), |counter| {
-                (counter.rule, counter.period)
-            });
-        let at = found.unwrap_or_else(|at| self.insert_counter(at, charge, expected));
-        &mut self.counters[at]
-    }
-
     /// A period that is new to a rule starts from the rule's longest log, so that a reload which
     /// changes the period keeps the usage.
     #[cold]
-    fn insert_counter(
-        &mut self,
-        at: usize,
-        &Charge { rule, period, .. }: &Charge,
-        expected: usize,
-    ) -> usize {
-        let end = self
+    fn add_counter(&mut self, rule: u64, period: u64) -> usize {
+        let longest = self
             .counters
-            .partition_point(|counter| counter.rule <= rule);
-        let longest = self.counters[..end]
-            .last()
-            .filter(|counter| counter.rule == rule);
+            .iter()
+            .filter(|counter| counter.rule == rule)
+            .max_by_key(|counter| counter.period);
         let window = longest
             .map(|counter| counter.window.clone())
             .unwrap_or_default();
-        if self.counters.is_empty() {
-            self.counters.reserve_exact(expected);
+        if self.counters.len() == self.counters.capacity() {
+            // Two fit a tool call under the built-in rules. A `Vec` would start with four.
+            self.counters.reserve_exact(self.counters.len().max(2));
         }
-        self.counters.insert(
-            at,
-            Counter {
-                rule,
-                period,
-                limit: UNLIMITED,
-                window,
-            },
-        );
-        at
+        self.counters.push(Counter {
+            rule,
+            period,
+            limit: UNLIMITED,
+            window,
+        });
+        self.counters.len() - 1
     }
 
     fn gauge(&mut self, rule: u64) -> &Arc<AtomicU64> {

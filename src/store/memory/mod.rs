@@ -132,7 +132,7 @@ impl Memory {
 struct Settlement<'a> {
     tables: &'a [Arc<Table>],
     scope: u64,
-    network: u128,
+    network: u64,
     slots: &'a mut Slots,
     now: u64,
     force: bool,
@@ -153,8 +153,10 @@ impl Settlement<'_> {
         let mut account =
             self.tables[table as usize].lock(self.scope, subject, self.network, self.now);
 
+        let mut guess = 0;
         for charge in own.iter_mut() {
-            charge.reading = account.read(charge, count, self.now);
+            charge.reading = account.read(charge, guess, self.now);
+            guess = charge.place + 1;
             if charge.reading.wait > 0 && !self.force {
                 fit.shadow = false;
                 fit.enforced &= charge.shadow;

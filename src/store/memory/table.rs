@@ -121,7 +121,7 @@ impl Table {
         &self,
         scope: u64,
         subject: u128,
-        network: u128,
+        network: u64,
         now: u64,
     ) -> RefMut<'_, AccountId, Account> {
         let (id, map) = self.locate(scope, subject);
@@ -161,7 +161,7 @@ impl Table {
         &'a self,
         id: AccountId,
         map: &'a Map,
-        network: u128,
+        network: u64,
         now: u64,
     ) -> RefMut<'a, AccountId, Account> {
         if self.len.load(Relaxed) >= self.capacity.load(Relaxed) && !self.make_room(map, now) {
