@@ -1,5 +1,7 @@
 //! The sliding window: a short log of admissions. `redis/decide.lua` keeps the same log.
 
+use thin_vec::ThinVec;
+
 use super::NEVER;
 
 /// Limits up to this are exact. Above it, admissions in the same 1/64 of a period merge under the
@@ -19,7 +21,7 @@ pub(super) struct Window {
     oldest: u64,
     newest: Entry,
     /// Oldest first. A flood is of windows with one entry, which allocate nothing here.
-    older: Vec<Entry>,
+    older: ThinVec<Entry>,
 }
 
 impl Window {

@@ -5,17 +5,20 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use thin_vec::ThinVec;
+
 use crate::store::{Charge, NEVER, Reading, Slots, UNLIMITED, window::Window};
 
 /// Nobody knows when a slot will be free, so the wait is the shortest that HTTP can state.
 const SLOT_WAIT: u64 = 1_000_000_000;
 
+/// Two words, because with many callers the time goes to cache misses in the table.
 #[derive(Debug, Default)]
 pub(super) struct Account {
     /// In the order that they were first charged.
-    counters: Vec<Counter>,
+    counters: ThinVec<Counter>,
     /// Requests in flight for each rule. They end without the lock, so each count is shared.
-    gauges: Box<[(u64, Arc<AtomicU64>)]>,
+    gauges: ThinVec<(u64, Arc<AtomicU64>)>,
 }
 
 #[derive(Debug)]
@@ -140,7 +143,7 @@ impl Account {
             .map(|counter| counter.window.clone())
             .unwrap_or_default();
         if self.counters.len() == self.counters.capacity() {
-            // Two fit a tool call under the built-in rules. A `Vec` would start with four.
+            // Two fit a tool call under the built-in rules. It would otherwise start with four.
             self.counters.reserve_exact(self.counters.len().max(2));
         }
         self.counters.push(Counter {
@@ -158,10 +161,7 @@ impl Account {
             .iter()
             .position(|gauge| gauge.0 == rule)
             .unwrap_or_else(|| {
-                self.gauges = std::mem::take(&mut self.gauges)
-                    .into_iter()
-                    .chain([(rule, Arc::default())])
-                    .collect();
+                self.gauges.push((rule, Arc::default()));
                 self.gauges.len() - 1
             });
         &self.gauges[at].1

@@ -9,7 +9,7 @@ use super::account::{Account, Weight};
 use crate::telemetry::{Counter, Gauge, Throttle};
 
 /// dashmap's `retain` visits a whole map, so a table is many maps of about this size.
-const MAP_SIZE: usize = 512;
+const MAP_SIZE: usize = 1024;
 const MOST_MAPS: usize = 8192;
 /// How many cells newcomers share, in each scope, when no account can go.
 const CELLS: u64 = 4096;
@@ -27,8 +27,8 @@ pub(crate) enum Kind {
     Global,
 }
 
-/// A scope and a subject. Halves, because a `u128` would pad every entry.
-type AccountId = (u64, u64, u64);
+/// A scope and a subject, in the space of one. Scopes are digests, so subjects cannot be chosen to collide.
+type AccountId = u128;
 type Accounts = DashMap<AccountId, Account, RandomState>;
 
 #[derive(Debug)]
@@ -125,9 +125,10 @@ impl Table {
         now: u64,
     ) -> RefMut<'_, AccountId, Account> {
         let (id, map) = self.locate(scope, subject);
-        map.accounts
-            .get_mut(&id)
-            .unwrap_or_else(|| self.open(id, map, network, now))
+        map.accounts.get_mut(&id).unwrap_or_else(|| {
+            self.open(id, map, now)
+                .unwrap_or_else(|| self.cell(scope, network, now))
+        })
     }
 
     pub(super) fn reset(&self, scope: u64, subject: u128) {
@@ -149,7 +150,7 @@ impl Table {
 
     #[inline]
     fn locate(&self, scope: u64, subject: u128) -> (AccountId, &Map) {
-        let id = (scope, (subject >> 64) as u64, subject as u64);
+        let id = account_id(scope, subject);
         (
             id,
             &self.maps[self.hasher.hash_one(id) as usize & (self.maps.len() - 1)],
@@ -161,22 +162,29 @@ impl Table {
         &'a self,
         id: AccountId,
         map: &'a Map,
-        network: u64,
         now: u64,
-    ) -> RefMut<'a, AccountId, Account> {
-        if self.len.load(Relaxed) >= self.capacity.load(Relaxed) && !self.make_room(map, now) {
-            let what = "none can be forgotten: newcomers share limits by network";
-            self.report_full(&self.report.overflowed, 1, what, now);
-            return self
-                .cells
-                .entry((id.0, 0, self.hasher.hash_one(network) % CELLS))
-                .or_default();
-        }
-        map.accounts.entry(id).or_insert_with(|| {
-            self.len.fetch_add(1, Relaxed);
-            self.report.tracked.increment(1.0);
-            Account::default()
+    ) -> Option<RefMut<'a, AccountId, Account>> {
+        let has_room =
+            self.len.load(Relaxed) < self.capacity.load(Relaxed) || self.make_room(map, now);
+        has_room.then(|| {
+            map.accounts.entry(id).or_insert_with(|| {
+                self.len.fetch_add(1, Relaxed);
+                self.report.tracked.increment(1.0);
+                Account::default()
+            })
         })
+    }
+
+    #[cold]
+    fn cell(&self, scope: u64, network: u64, now: u64) -> RefMut<'_, AccountId, Account> {
+        let what = "none can be forgotten: newcomers share limits by network";
+        self.report_full(&self.report.overflowed, 1, what, now);
+        self.cells
+            .entry(account_id(
+                scope,
+                (self.hasher.hash_one(network) % CELLS).into(),
+            ))
+            .or_default()
     }
 
     /// Frees an eighth of a map at once, so that the pass over it is paid for by many newcomers.
@@ -254,6 +262,11 @@ impl Table {
             );
         }
     }
+}
+
+#[inline]
+fn account_id(scope: u64, subject: u128) -> AccountId {
+    subject ^ (u128::from(scope) << 64 | u128::from(scope))
 }
 
 impl Drop for Table {
