@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Depth, Stop, cursor::Cursor};
+use super::{Depth, Stop, Watch, cursor::Cursor};
 
 pub(crate) const TOOLS_CALL: &str = "tools/call";
 
@@ -70,7 +70,7 @@ impl<'a> Message<'a> {
     pub(super) fn read(
         &mut self,
         cursor: &mut Cursor<'a>,
-        depth: Depth,
+        depth: Depth<'_>,
         may_stop: bool,
     ) -> Result<(), Stop> {
         if cursor.peek() != Some(b'{') {
@@ -91,7 +91,9 @@ impl<'a> Message<'a> {
                     self.method = Some(method);
                 }
                 Member::Id => self.id = Some(cursor.value()?),
-                Member::Params if depth == Depth::Names => self.read_params(cursor)?,
+                Member::Params if matches!(depth, Depth::Names(_)) => {
+                    self.read_params(cursor, depth.watch().filter(|_| may_stop))?
+                }
                 Member::Version => {}
                 member => {
                     self.answers |= member == Member::Answer;
@@ -104,6 +106,11 @@ impl<'a> Message<'a> {
                 return Err(Stop::Enough);
             }
         }
+        self.check_tool()
+    }
+
+    #[inline]
+    fn check_tool(&self) -> Result<(), Stop> {
         match self.tool() {
             Some(_) if self.names > 1 => Err(Stop::RepeatedName),
             // Each server would decode it in its own way.
@@ -113,16 +120,16 @@ impl<'a> Message<'a> {
     }
 
     #[inline]
-    fn satisfies(&self, depth: Depth) -> bool {
+    fn satisfies(&self, depth: Depth<'_>) -> bool {
         match depth {
             Depth::Call => self.is_call,
             Depth::Id => self.id.is_some() && self.method.is_some(),
-            Depth::Names => false,
+            Depth::Names(_) => false,
         }
     }
 
     #[inline(always)]
-    fn read_params(&mut self, cursor: &mut Cursor<'a>) -> Result<(), Stop> {
+    fn read_params(&mut self, cursor: &mut Cursor<'a>, watch: Option<&Watch>) -> Result<(), Stop> {
         let (open, close) = match cursor.peek() {
             Some(b'{') => (b'{', b'}'),
             Some(b'[') => (b'[', b']'),
@@ -139,6 +146,12 @@ impl<'a> Message<'a> {
             if is_name {
                 self.names += 1;
                 self.name = Some(cursor.text()?);
+                if self.is_call
+                    && self.names == 1
+                    && watch.is_some_and(|watch| watch.rules_out(cursor.rest()))
+                {
+                    return self.check_tool().and(Err(Stop::Enough));
+                }
             } else {
                 cursor.value()?;
             }

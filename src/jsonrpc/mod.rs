@@ -5,6 +5,7 @@
 mod cursor;
 mod encoding;
 mod message;
+mod watch;
 
 use smallvec::SmallVec;
 
@@ -12,17 +13,28 @@ use self::cursor::Cursor;
 pub(crate) use self::{
     encoding::check_encoding,
     message::{Message, TOOLS_CALL},
+    watch::Watch,
 };
 
 /// How much of a body the reader needs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Depth {
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Depth<'a> {
     /// Whether each message is a tool call, which is all that the built-in rules ask.
     Call,
-    /// Each message's method and tool. A later member could repeat either, so this reads it all.
-    Names,
+    /// Each message's method and tool. A later member could repeat either, so this reads on, unless
+    /// all that could raise a call's charge is a tool which the watch can rule out.
+    Names(Option<&'a Watch>),
     /// Each message's id, for a refusal.
     Id,
+}
+
+impl<'a> Depth<'a> {
+    fn watch(self) -> Option<&'a Watch> {
+        match self {
+            Self::Names(watch) => watch,
+            Self::Call | Self::Id => None,
+        }
+    }
 }
 
 /// Why a body's charge cannot be known.
@@ -65,7 +77,7 @@ impl<'a> Messages<'a> {
     pub(crate) fn read(
         &mut self,
         body: &'a [u8],
-        depth: Depth,
+        depth: Depth<'_>,
         max_batch: usize,
     ) -> Result<(), Unreadable> {
         match self.walk(body, depth, max_batch) {
@@ -78,11 +90,11 @@ impl<'a> Messages<'a> {
     }
 
     /// Reads the start of a body, and says whether the rest has nothing to add.
-    pub(crate) fn read_start(&mut self, start: &'a [u8], depth: Depth) -> bool {
-        depth != Depth::Names && matches!(self.walk(start, depth, 0), Err(Stop::Enough))
+    pub(crate) fn read_start(&mut self, start: &'a [u8], depth: Depth<'_>) -> bool {
+        !matches!(depth, Depth::Names(_)) && matches!(self.walk(start, depth, 0), Err(Stop::Enough))
     }
 
-    fn walk(&mut self, body: &'a [u8], depth: Depth, max_batch: usize) -> Result<(), Stop> {
+    fn walk(&mut self, body: &'a [u8], depth: Depth<'_>, max_batch: usize) -> Result<(), Stop> {
         let mut cursor = Cursor::new(body);
         cursor.eat(b"\xEF\xBB\xBF");
         self.list.clear();

@@ -17,15 +17,18 @@ impl Limiter {
     pub(crate) fn read_body(
         &self,
         visit: Visit,
-        mut read: impl FnMut(Depth) -> Result<(), Unreadable>,
+        mut read: impl FnMut(Depth<'_>) -> Result<(), Unreadable>,
     ) -> Result<(), Unreadable> {
         let scope = &self.scopes[visit.scope];
+        if !scope.needs_names {
+            return read(Depth::Call);
+        }
         // A shadow rule refuses nothing, not even by looking deeper than the others would.
-        read(scope.depth).or_else(|cause| {
-            if scope.depth == scope.enforced_depth {
+        read(Depth::Names(scope.watch.as_ref())).or_else(|cause| {
+            if scope.enforces_names {
                 Err(cause)
             } else {
-                read(scope.enforced_depth)
+                read(Depth::Call)
             }
         })
     }

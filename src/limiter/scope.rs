@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     caller::Key,
     digest::digest,
-    jsonrpc::Depth,
+    jsonrpc::Watch,
     policy::{Quota, Rule},
     refusal::Standing,
     store::{Bill, Charge, Kind, NEVER, Reading, UNLIMITED},
@@ -17,9 +17,10 @@ pub(super) struct Scope {
     pub(super) name: String,
     pub(super) id: u64,
     pub(super) rules: Vec<ScopeRule>,
-    /// How much of a body the rules need, and how much the enforced ones do.
-    pub(super) depth: Depth,
-    pub(super) enforced_depth: Depth,
+    /// Whether a rule needs methods' and tools' names, and whether an enforced one does.
+    pub(super) needs_names: bool,
+    pub(super) enforces_names: bool,
+    pub(super) watch: Option<Watch>,
     pub(super) has_tiers: bool,
     pub(super) report: ScopeReport,
 }
@@ -55,20 +56,15 @@ impl Scope {
         kinds: &[Kind],
     ) -> Self {
         rules.iter_mut().for_each(|rule| rule.shadow |= all_shadow);
-        let depth = |with_shadow: bool| {
-            let mut depths = rules
-                .iter()
-                .filter(|rule| with_shadow || !rule.shadow)
-                .map(Rule::depth);
-            depths
-                .find(|&depth| depth == Depth::Names)
-                .unwrap_or(Depth::Call)
-        };
+        let can_watch = rules.iter().all(Rule::prices_only_named_tools);
         Self {
             name: name.to_owned(),
             id: digest(&[b"scope", identity]) as u64,
-            depth: depth(true),
-            enforced_depth: depth(false),
+            needs_names: rules.iter().any(Rule::needs_names),
+            enforces_names: rules.iter().any(|rule| rule.needs_names() && !rule.shadow),
+            watch: can_watch
+                .then(|| Watch::new(rules.iter().flat_map(Rule::named_tools)))
+                .flatten(),
             has_tiers: rules.iter().any(|rule| !rule.tiers.is_empty()),
             report: ScopeReport::new(name),
             rules: rules

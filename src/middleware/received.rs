@@ -71,7 +71,7 @@ impl Received {
     pub(super) fn read<'a>(
         &'a self,
         messages: &mut Messages<'a>,
-        depth: Depth,
+        depth: Depth<'_>,
         max_batch: usize,
     ) -> Result<(), Unreadable> {
         let whole: &[u8] = match self.more.as_deref().filter(|more| more.len > 0) {

@@ -8,7 +8,7 @@ use super::Quota;
 use crate::{
     caller::Key,
     hook::{HeadHook, Hook},
-    jsonrpc::{Depth, Message, TOOLS_CALL},
+    jsonrpc::{Message, TOOLS_CALL},
 };
 
 /// A limit on some of an endpoint's traffic.
@@ -182,14 +182,25 @@ impl Rule {
         self.conditions.iter().all(|condition| condition(head))
     }
 
-    /// How much of a body [`price`](Self::price) needs.
-    pub(crate) fn depth(&self) -> Depth {
-        let only_calls = self.methods.iter().all(|method| method.text == TOOLS_CALL);
-        if only_calls && self.tools.is_empty() && self.costs.is_empty() {
-            Depth::Call
-        } else {
-            Depth::Names
-        }
+    /// Whether [`price`](Self::price) asks more of a message than if it is a call, or control traffic.
+    pub(crate) fn needs_names(&self) -> bool {
+        self.has_other_methods() || self.named_tools().next().is_some()
+    }
+
+    /// Whether only one of [`named_tools`](Self::named_tools) can make a call cost more.
+    pub(crate) fn prices_only_named_tools(&self) -> bool {
+        !self.has_other_methods() && self.costs.iter().all(|&(_, cost)| cost > 0)
+    }
+
+    pub(crate) fn named_tools(&self) -> impl Iterator<Item = &str> {
+        self.tools
+            .iter()
+            .chain(self.costs.iter().map(|(tool, _)| tool))
+            .map(|tool| tool.text.as_str())
+    }
+
+    fn has_other_methods(&self) -> bool {
+        self.methods.iter().any(|method| method.text != TOOLS_CALL)
     }
 
     pub(super) fn patterns(&self) -> impl Iterator<Item = &Pattern> {

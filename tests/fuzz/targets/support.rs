@@ -1,0 +1,8 @@
+//! The oracles, which the property tests share.
+
+#![expect(dead_code, reason = "each target calls one oracle")]
+
+#[path = "../../support/frames.rs"]
+mod frames;
+#[path = "../../support/oracles.rs"]
+pub(crate) mod oracles;
