@@ -244,7 +244,7 @@ async fn disconnect_before_the_response_head_reaches_the_upstream_too() {
         .await
         .unwrap();
     let (mut connection, mut seen) = (upstream.accept().await.unwrap().0, String::new());
-    connection.readable().await.unwrap();
+    connection.peek(&mut [0]).await.unwrap();
     drop(client);
     connection.read_to_string(&mut seen).await.unwrap();
     assert!(seen.starts_with("GET /mcp?a=%2F HTTP/1.1\r\n"), "{seen}");

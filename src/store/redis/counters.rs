@@ -82,6 +82,7 @@ impl SharedCounters {
 
     /// Settles a bill of windows in Redis alone.
     async fn settle(&self, bill: &mut Bill) -> Result<(), StoreError> {
+        bill.charges.sort_by_key(|charge| charge.shadow);
         let encoded = codec::encode(bill, &self.store.options);
         let settle = async move |mut connection: Connection| {
             let reply = match connection

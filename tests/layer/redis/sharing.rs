@@ -107,6 +107,7 @@ async fn stored_format_is_stable_hides_callers_and_expires() {
             .collect::<Vec<u8>>()
     };
     let log = [
+        doubles(&[(seconds + 59.0) * 1e6]),
         0x62c310279e9f228c_u64.to_le_bytes().to_vec(),
         doubles(&[60e6, 18.0, (seconds - 1.0) * 1e6, 15.0]),
         16_u16.to_le_bytes().to_vec(),
