@@ -55,6 +55,7 @@ impl Forward {
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
+            .http1_writev(false)
             .build(connector);
         Self(Arc::new(Upstream {
             authority,

@@ -33,6 +33,8 @@ impl Listener {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())
             .header_read_timeout(header_timeout);
+        // MCP messages are small, and copying one costs less than a vectored write.
+        http.writev(false);
         Ok(Self { socket, http })
     }
 

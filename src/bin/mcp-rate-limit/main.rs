@@ -17,6 +17,7 @@ use clap::Parser;
 use http::uri::Authority;
 use hyper_util::server::graceful::GracefulShutdown;
 use mcp_rate_limit::{Builder, RedisStore};
+use tokio::runtime::{self, Runtime};
 use tower::{BoxError, Layer};
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
@@ -28,8 +29,10 @@ use self::{
     signals::Signals,
 };
 
-#[tokio::main]
-async fn main() -> ExitCode {
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
     let Cli {
         command,
         upstream,
@@ -46,7 +49,9 @@ async fn main() -> ExitCode {
 
     let outcome = match (command, upstream) {
         (Some(Command::Check { config }), _) => check(&config),
-        (None, Some(upstream)) => serve(upstream, options).await,
+        (None, Some(upstream)) => runtime()
+            .map_err(BoxError::from)
+            .and_then(|runtime| runtime.block_on(serve(upstream, options))),
         (None, None) => Err("--upstream is required".into()),
     };
     match outcome {
@@ -56,6 +61,17 @@ async fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// On one core, the scheduler for many would only cost.
+fn runtime() -> std::io::Result<Runtime> {
+    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut builder = if has_one_core {
+        runtime::Builder::new_current_thread()
+    } else {
+        runtime::Builder::new_multi_thread()
+    };
+    builder.enable_all().build()
 }
 
 fn check(config: &std::path::Path) -> Result<(), BoxError> {
