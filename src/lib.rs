@@ -1,7 +1,36 @@
-#![doc = include_str!("../README.md")]
+//! A [tower] layer that rate-limits MCP (Model Context Protocol) HTTP servers.
+//!
+//! It reads each POST far enough to tell a tool call from a ping, counts on a true sliding window,
+//! and refuses in JSON-RPC.
+//!
+//! ```no_run
+//! use std::net::SocketAddr;
+//!
+//! use mcp_rate_limit::McpRateLimitLayer;
+//!
+//! # async fn run(mcp: axum::Router, listener: tokio::net::TcpListener) -> std::io::Result<()> {
+//! // 60 requests and 20 tool calls a minute for each address.
+//! let app = axum::Router::new().nest_service("/mcp", mcp).layer(McpRateLimitLayer::new("/mcp"));
+//! axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await
+//! # }
+//! ```
+//!
+//! For other limits, start from [`McpRateLimitLayer::builder`], [`Endpoint`] and [`Rule`]. The
+//! [`guide`] has a page for each topic.
+//!
+//! | Feature | What it adds |
+//! |---|---|
+//! | `axum` (default) | Reads axum's `ConnectInfo` and `OriginalUri` |
+//! | `config` | A policy from a TOML file |
+//! | `metrics` | Metrics, through the `metrics` crate |
+//! | `redis` | Counters that replicas share, on Redis or Valkey |
+//! | `proxy` | The `mcp-rate-limit` binary, for servers in any language |
+
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-// Each module imports only from those below it.
+pub mod guide;
+
+// The order is that of the imports: no module uses one from a group above it.
 mod middleware;
 
 mod limiter;
@@ -19,10 +48,9 @@ mod jsonrpc;
 mod telemetry;
 
 #[cfg(feature = "config")]
-pub use policy::{ConfigError, ParseQuotaError};
+pub use self::policy::{ConfigError, ParseQuotaError};
 #[cfg(feature = "redis")]
-pub use store::{ClusterTag, FailurePolicy, RedisStore};
-
+pub use self::store::{ClusterTag, FailurePolicy, RedisStore};
 pub use self::{
     caller::{Caller, CustomKey, Key, PeerAddr, Tier, UserId},
     client_info::{ClientInfo, ClientMetadata, RegistrationType},

@@ -96,15 +96,20 @@ impl Limiter {
     /// For each scope that counts the caller, a bill of no units on each of its counters.
     fn enquiries(&self, caller: &Caller) -> impl Iterator<Item = (&Scope, Bill)> {
         let tier = caller.tier.as_ref().map(|tier| tier.as_str().as_bytes());
-        let subject = |key: &Key| match caller.identity {
-            Identity::Address(address) => Some(Subject::Address(
-                self.policy.callers.subject(Origin::new(Some(address))),
-            )),
-            identity => identity.under(key).map(Subject::Identity),
-        };
+        let origin = Origin::new(if let Identity::Address(address) = caller.identity {
+            Some(address)
+        } else {
+            None
+        });
+        let by_address = origin
+            .is_known()
+            .then(|| Subject::Address(self.policy.callers.subject(origin)));
+        let subject =
+            move |key: &Key| by_address.or(caller.identity.under(key).map(Subject::Identity));
         self.scopes.iter().filter_map(move |scope| {
             let mut bill = Bill {
                 scope: scope.id,
+                network: origin.network(),
                 ..Bill::default()
             };
             for entry in &scope.rules {

@@ -82,12 +82,12 @@ impl Node {
     #[cold]
     fn find_in_any_reading(&self, path: &[u8]) -> Option<Found> {
         let leaves = Segments::readings(path).flat_map(|reading| {
-            let as_written = self.longest(reading.clone());
+            let resolved =
+                |keep_drives| self.longest(reading.clone().resolved(keep_drives)?.iter().copied());
             [
-                as_written,
-                reading
-                    .resolved()
-                    .and_then(|segments| self.longest(segments.iter().copied())),
+                self.longest(reading.clone()),
+                resolved(false),
+                resolved(true),
             ]
         });
         let mut indexes = leaves.flatten().map(|leaf| leaf.index);

@@ -41,14 +41,17 @@ impl<'a> Segments<'a> {
         })
     }
 
-    /// The reading with `.` and `..` resolved, if it has any.
-    pub(super) fn resolved(self) -> Option<SmallVec<[&'a [u8]; 32]>> {
+    /// The reading with `.` and `..` resolved, if it has any. The `url` crate never lets `..` remove
+    /// a segment that looks like a Windows drive, which is what `keep_drives` copies.
+    pub(super) fn resolved(self, keep_drives: bool) -> Option<SmallVec<[&'a [u8]; 32]>> {
         self.clone().find(|segment| dots(segment) > 0)?;
-        let mut kept = SmallVec::new();
+        let mut kept: SmallVec<[&[u8]; 32]> = SmallVec::new();
         for segment in self {
             match dots(segment) {
                 0 => kept.push(segment),
                 1 => {}
+                _ if keep_drives
+                    && matches!(kept.last(), Some([b'a'..=b'z' | b'A'..=b'Z', b':' | b'|'])) => {}
                 _ => _ = kept.pop(),
             }
         }

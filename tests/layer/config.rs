@@ -69,6 +69,8 @@ fn file_reads_the_same_however_it_is_saved_or_typed() {
     let typed = EVERY_KEY
         .replace("tool_calls", "Tool-Calls")
         .replace("[[endpoint", "[[Endpoint")
+        .replace("= 64", "= '64'")
+        .replace("true", "'True'")
         .replace(r#""user""#, r#"" User ""#);
     assert_eq!(
         debug(&format!("\u{feff}{}", typed.replace('\n', " \r\n"))),
@@ -137,7 +139,8 @@ fn mistake_is_reported_with_file_line_and_cause() {
         (r#""600/min""#, "600", "a quota with its period"),
         (r#""600/min""#, r#""600/0s""#, "zero"),
         (r#""600/min""#, "[]", "empty"),
-        (r#""600/min""#, "600/min", ""),
+        (r#""600/min""#, "600/min", "not valid TOML"),
+        ("max_batch = 10", "max_batch =\u{a0}10", "U+00A0"),
         (
             r#""client""#,
             r#""tenant""#,

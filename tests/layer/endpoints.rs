@@ -77,6 +77,7 @@ async fn every_spelling_that_a_router_accepts_is_covered() {
         "/mcp/../other",
         "/a%2Fb/../mcp",
         "/x//../../mcp",
+        "/./mcp/c:/../..",
         "/mcp;v=1",
         "/mcp%0A",
         "http://example.com/mcp",
@@ -102,6 +103,7 @@ async fn variable_segment_takes_whatever_axum_would() {
         "/t//mcp",
         "/t/../mcp",
         "/t//a/mcp",
+        "/t/c:/../mcp",
     ];
     assert_covers(
         [Endpoint::new("/t/{tenant}/mcp")],

@@ -65,7 +65,7 @@ proptest! {
     }
 
     #[test]
-    fn path_that_reaches_a_server_is_counted(path in pieces(&["/", "/mcp", "/t", "/one", "/..", "/.", "/%2e%2E", "\\", "%2F", "x", ";"])) {
+    fn path_that_reaches_a_server_is_counted(path in pieces(&["/", "/mcp", "/t", "/one", "/..", "/.", "/%2e%2E", "\\", "%2F", "/c:", "x", ";"])) {
         oracles::path(&path);
     }
 

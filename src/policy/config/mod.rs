@@ -59,27 +59,16 @@ impl Builder {
     ///
     /// If it has an unknown key, or a value that `build` would reject.
     pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
-        read(text).map_err(|Mistake { offset, cause }| {
-            let line = 1 + text
-                .bytes()
-                .take(offset)
-                .filter(|&byte| byte == b'\n')
-                .count();
-            ConfigError {
-                file: None,
-                line: Some(line),
-                cause,
-            }
+        read(text).map_err(|Mistake { offset, cause }| ConfigError {
+            file: None,
+            line: Some(line_at(text, offset)),
+            cause,
         })
     }
 }
 
 fn read(text: &str) -> Result<Builder, Mistake> {
-    // The parser's own display quotes the line, which may hold a password.
-    let table = DeTable::parse(text).map_err(|error| Mistake {
-        offset: error.span().map_or(0, |span| span.start),
-        cause: error.message().to_owned(),
-    })?;
+    let table = DeTable::parse(text).map_err(|error| syntax_mistake(text, &error))?;
     let root = Value {
         key: "the top level",
         offset: 0,
@@ -93,6 +82,35 @@ fn read(text: &str) -> Result<Builder, Mistake> {
             cause: error.to_string(),
         }),
     }
+}
+
+/// The parser's own display quotes the line, which may hold a password.
+fn syntax_mistake(text: &str, error: &toml::de::Error) -> Mistake {
+    let offset = error.span().map_or(0, |span| span.start);
+    let mut cause = format!("not valid TOML: {}", error.message());
+    // Pasted text brings spaces and quotes that look like the plain ones.
+    let line = text
+        .lines()
+        .nth(line_at(text, offset) - 1)
+        .unwrap_or_default();
+    if let Some(odd) = line
+        .chars()
+        .find(|letter| !letter.is_ascii() && (letter.is_whitespace() || "“”‘’".contains(*letter)))
+    {
+        cause = format!(
+            "{cause}; the line has U+{:04X} in place of a plain space or quote",
+            u32::from(odd)
+        );
+    }
+    Mistake { offset, cause }
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text
+        .bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count()
 }
 
 /// Follows a setting's path as far as the file has it.

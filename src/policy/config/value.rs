@@ -124,20 +124,24 @@ impl<'a> Value<'a> {
     }
 
     pub(super) fn flag(self) -> Result<bool> {
-        self.toml
-            .as_bool()
-            .ok_or_else(|| self.expected("true or false, without quotes"))
+        self.toml.as_bool().map_or_else(
+            || {
+                self.choice(&[("true", true), ("false", false)])
+                    .map_err(|_| self.expected("true or false"))
+            },
+            Ok,
+        )
     }
 
     pub(super) fn number<N: TryFrom<i64>>(self) -> Result<N> {
-        let digits = self
-            .toml
-            .as_integer()
-            .ok_or_else(|| self.expected("a whole number, without quotes"))?;
-        let number = i64::from_str_radix(digits.as_str(), digits.radix())
-            .ok()
-            .and_then(|number| number.try_into().ok());
-        number.ok_or_else(|| self.mistake(format!("{digits} is out of range")))
+        let number = match self.toml {
+            DeValue::Integer(digits) => i64::from_str_radix(digits.as_str(), digits.radix()).ok(),
+            _ => self.text().ok().and_then(|text| text.parse().ok()),
+        };
+        let number: i64 = number.ok_or_else(|| self.expected("a whole number"))?;
+        number
+            .try_into()
+            .map_err(|_| self.mistake(format!("{number} is out of range")))
     }
 
     pub(super) fn size(self) -> Result<usize> {

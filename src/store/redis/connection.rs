@@ -6,7 +6,7 @@ use redis::{
     AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind,
     IntoConnectionInfo, RedisError, RedisResult, Value, aio::MultiplexedConnection,
     cluster::ClusterClient, cluster_async::ClusterConnection,
-    cluster_routing::SingleNodeRoutingInfo, io::tcp::TcpSettings,
+    cluster_routing::SingleNodeRoutingInfo, from_redis_value_ref, io::tcp::TcpSettings,
 };
 
 use crate::store::StoreError;
@@ -32,8 +32,8 @@ pub(super) fn parse_url(url: &str) -> Result<ConnectionInfo, StoreError> {
 }
 
 impl Connection {
-    /// Connects, and to the whole cluster if the server is part of one.
-    pub(super) async fn open(info: &ConnectionInfo) -> RedisResult<Self> {
+    /// Connects, and to the whole cluster if the server is part of one. Also gives that cluster's nodes.
+    pub(super) async fn open(info: &ConnectionInfo) -> RedisResult<(Self, Vec<ConnectionInfo>)> {
         if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
             // The crate uses the process's provider, and panics without one. One already set stays.
             _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
@@ -46,21 +46,29 @@ impl Connection {
                 .get_multiplexed_async_connection_with_config(&config)
                 .await?;
             redis::cmd("PING").exec_async(&mut single).await?;
-            match redis::cmd("CLUSTER")
+            let ranges: Vec<Vec<Value>> = match redis::cmd("CLUSTER")
                 .arg("SLOTS")
-                .exec_async(&mut single)
+                .query_async(&mut single)
                 .await
             {
-                Err(error) if error.code().is_some() => return Ok(Self::Single(single)),
+                Err(error) if error.code().is_some() => {
+                    return Ok((Self::Single(single), Vec::new()));
+                }
                 other => other?,
-            }
+            };
+            // A range is its first and last slot, then its primary, then replicas.
+            let nodes = ranges
+                .iter()
+                .filter_map(|range| at_node(info, range.get(2)?))
+                .collect();
             // Its retries include commands whose connection dropped, which may have run.
             let cluster = ClusterClient::builder([info.clone()])
                 .retries(0)
                 .tcp_settings(info.tcp_settings().clone());
-            Ok(Self::Cluster(
-                cluster.build()?.get_async_connection().await?,
-            ))
+            let mut cluster = cluster.build()?.get_async_connection().await?;
+            // This goes to every primary, so that one sound shard does not pass for a sound cluster.
+            redis::cmd("PING").exec_async(&mut cluster).await?;
+            Ok((Self::Cluster(cluster), nodes))
         };
         within(CONNECT_TIMEOUT, connect).await
     }
@@ -84,6 +92,23 @@ impl Connection {
             .unwrap_or(Value::Nil)
             .extract_error()
     }
+}
+
+/// The same credentials and settings, at a node that `CLUSTER SLOTS` lists.
+fn at_node(info: &ConnectionInfo, node: &Value) -> Option<ConnectionInfo> {
+    let [its_host, its_port, ..] = node.as_sequence()? else {
+        return None;
+    };
+    let mut address = info.addr().clone();
+    if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
+        &mut address
+    {
+        (*host, *port) = (
+            from_redis_value_ref(its_host).ok()?,
+            from_redis_value_ref(its_port).ok()?,
+        );
+    }
+    Some(info.clone().set_addr(address))
 }
 
 fn redirect(error: &RedisError) -> Option<SingleNodeRoutingInfo> {

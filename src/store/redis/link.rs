@@ -14,8 +14,10 @@ use crate::{
     telemetry::{Counter, Histogram},
 };
 
-/// Failures in a row that open the breaker. A lost connection opens it at once.
+/// This many failures open the breaker, if each is within `MEMORY` of the last. They need not be in
+/// a row, since a cluster's sound shards go on answering. A lost connection opens it at once.
 const TOLERANCE: u32 = 3;
+const MEMORY: Duration = Duration::from_secs(5);
 const RECONNECT_DELAY: Duration = Duration::from_millis(500);
 
 pub(super) struct Link {
@@ -28,6 +30,8 @@ pub(super) struct Link {
 
 struct State {
     connection: Connection,
+    /// A cluster's other ways in, since the node in the URL may be the one that fails.
+    nodes: Vec<ConnectionInfo>,
     /// Counts connections, so that a late result from an old one is not held against the new.
     generation: u64,
     phase: Phase,
@@ -37,20 +41,24 @@ struct State {
 enum Phase {
     Up {
         failures: u32,
+        last_failure: Option<Instant>,
     },
     /// Nothing is sent, and a task is reconnecting.
     Down,
     /// One request at a time finds out whether Redis works. A ping would not: a full or read-only
     /// server answers those.
-    Trial {
-        busy_until: Instant,
-    },
+    Trial { busy_until: Instant },
 }
+
+const SOUND: Phase = Phase::Up {
+    failures: 0,
+    last_failure: None,
+};
 
 impl Link {
     pub(super) async fn connect(url: &str) -> Result<Self, StoreError> {
         let info = parse_url(url)?;
-        let connection = Connection::open(&info)
+        let (connection, nodes) = Connection::open(&info)
             .await
             .map_err(|error| describe(&info, &error))?;
         Ok(Self {
@@ -58,8 +66,9 @@ impl Link {
             info,
             state: Mutex::new(State {
                 connection,
+                nodes,
                 generation: 0,
-                phase: Phase::Up { failures: 0 },
+                phase: SOUND,
             }),
             latency: Histogram::new("mcp_rate_limit_store_seconds", &[]),
             failures: Counter::new("mcp_rate_limit_store_failures_total", &[]),
@@ -107,34 +116,41 @@ impl Link {
         if state.generation != generation {
             return;
         }
+        let address = self.info.addr();
         state.phase = match (state.phase, error) {
-            (Phase::Down, _) => Phase::Down,
-            (Phase::Up { .. }, None) => Phase::Up { failures: 0 },
+            (Phase::Down, _) | (Phase::Up { .. }, None) => return,
             (Phase::Trial { .. }, None) => {
                 tracing::warn!(
-                    "[MCP] Redis at {} has recovered, and limits are shared again",
-                    self.info.addr()
+                    "[MCP] Redis at {address} has recovered, and limits are shared again"
                 );
-                Phase::Up { failures: 0 }
+                SOUND
             }
-            (Phase::Up { failures }, Some(error))
-                if failures + 1 < TOLERANCE && !error.is_unrecoverable_error() =>
-            {
+            (Phase::Trial { .. }, Some(_)) => Phase::Down,
+            (
                 Phase::Up {
-                    failures: failures + 1,
+                    failures,
+                    last_failure,
+                },
+                Some(error),
+            ) => {
+                let failures = last_failure
+                    .filter(|time| time.elapsed() < MEMORY)
+                    .map_or(1, |_| failures + 1);
+                if failures < TOLERANCE && !error.is_unrecoverable_error() {
+                    Phase::Up {
+                        failures,
+                        last_failure: Some(Instant::now()),
+                    }
+                } else {
+                    let cause = describe(&self.info, error);
+                    tracing::error!("[MCP] Redis is down, so the failure policy applies: {cause}");
+                    Phase::Down
                 }
-            }
-            (phase, Some(error)) => {
-                if matches!(phase, Phase::Up { .. }) {
-                    tracing::error!(
-                        "[MCP] Redis is down, so the failure policy applies: {}",
-                        describe(&self.info, error)
-                    );
-                }
-                tokio::spawn(reconnect(Arc::downgrade(self)));
-                Phase::Down
             }
         };
+        if matches!(state.phase, Phase::Down) {
+            tokio::spawn(reconnect(Arc::downgrade(self)));
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -143,22 +159,26 @@ impl Link {
 }
 
 async fn reconnect(link: Weak<Link>) {
-    loop {
+    for attempt in 0_usize.. {
         tokio::time::sleep(RECONNECT_DELAY).await;
         let Some(link) = link.upgrade() else { return };
-        let fresh = Connection::open(&link.info).await;
-        let mut state = link.state();
-        match (fresh, &state.connection) {
-            (Ok(fresh), _) => state.connection = fresh,
-            // The node in the URL may be the one that failed. The old connection knows the others.
-            (Err(_), Connection::Cluster(_)) => {}
-            (Err(_), Connection::Single(_)) => continue,
+        let nodes = link.state().nodes.clone();
+        let way_in = nodes.get(attempt % (nodes.len() + 1)).unwrap_or(&link.info);
+        if let Ok((connection, mut nodes)) = Connection::open(way_in).await {
+            // Should the trial fail, start from the node that answered, not from one that hangs.
+            nodes.insert(0, way_in.clone());
+            let mut state = link.state();
+            let phase = Phase::Trial {
+                busy_until: Instant::now(),
+            };
+            *state = State {
+                connection,
+                nodes,
+                generation: state.generation + 1,
+                phase,
+            };
+            return;
         }
-        state.generation += 1;
-        state.phase = Phase::Trial {
-            busy_until: Instant::now(),
-        };
-        return;
     }
 }
 

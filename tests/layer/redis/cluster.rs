@@ -4,11 +4,20 @@ use mcp_rate_limit::{ClusterTag, Key, Quota, Rule, UserId};
 
 use crate::support::{process::free_port, redis_server::Server, *};
 
+fn node(bus: &str) -> Server {
+    Server::start(&[
+        "--cluster-enabled",
+        "yes",
+        "--cluster-port",
+        bus,
+        "--repl-diskless-sync-delay",
+        "0",
+    ])
+}
+
 async fn cluster() -> [Server; 3] {
     let buses = [(); 3].map(|()| free_port().to_string());
-    let nodes = buses
-        .each_ref()
-        .map(|bus| Server::start(&["--cluster-enabled", "yes", "--cluster-port", bus]));
+    let nodes = buses.each_ref().map(|bus| node(bus));
     for (at, slots) in ["0 5460", "5461 10922", "10923 16383"]
         .into_iter()
         .enumerate()
@@ -22,14 +31,13 @@ async fn cluster() -> [Server; 3] {
             ))
         });
     }
-    eventually("the cluster is up", async || {
-        nodes.iter().all(|node| {
-            node.ask::<String>("CLUSTER INFO")
-                .contains("cluster_state:ok")
-        })
-    })
-    .await;
+    eventually("the cluster is up", async || nodes.iter().all(is_up)).await;
     nodes
+}
+
+fn is_up(node: &Server) -> bool {
+    node.ask::<String>("CLUSTER INFO")
+        .contains("cluster_state:ok")
 }
 
 fn sizes(nodes: &[Server; 3]) -> [u32; 3] {
@@ -125,4 +133,40 @@ async fn dead_shard_is_an_outage_that_ends_unaided() {
         app.status(call("t")).await == 200
     })
     .await;
+}
+
+#[tokio::test]
+#[ignore = "starts its own redis-server, which must be installed"]
+async fn failover_of_the_node_in_the_url_is_followed() {
+    let (nodes, bus) = (cluster().await, free_port().to_string());
+    let store = nodes[0]
+        .strict_store()
+        .await
+        .cluster_tag(ClusterTag::Caller);
+    let app =
+        App::with(policy(roomy()).store(store.timeout(std::time::Duration::from_millis(500))));
+    let all_served = async || {
+        app.served(30, |at| call("t").by_ip([1, 1, 1, at as u8]))
+            .await
+            == 30
+    };
+    eventually("every shard serves", &all_served).await;
+
+    let (replica, primary) = (node(&bus), nodes[0].ask::<String>("CLUSTER MYID"));
+    nodes
+        .iter()
+        .for_each(|node| node.ask(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", replica.port)));
+    eventually("the replica knows every slot", async || is_up(&replica)).await;
+    replica.ask::<()>(&format!("CLUSTER REPLICATE {primary}"));
+    eventually("the replica has the data", async || {
+        replica.ask::<u32>("DBSIZE") > 0
+    })
+    .await;
+
+    logs();
+    nodes[0].process.signal("STOP");
+    assert!(!all_served().await);
+    replica.ask::<()>("CLUSTER FAILOVER TAKEOVER");
+    eventually("every shard serves again", all_served).await;
+    assert_eq!((logged("Redis is down"), logged("has recovered")), (1, 1));
 }

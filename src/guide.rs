@@ -1,0 +1,31 @@
+//! The manual, a page for each topic.
+
+#[doc = include_str!("../docs/policy.md")]
+pub mod policy {}
+
+#[doc = include_str!("../docs/callers.md")]
+pub mod callers {}
+
+#[doc = include_str!("../docs/refusals.md")]
+pub mod refusals {}
+
+#[doc = include_str!("../docs/placement.md")]
+pub mod placement {}
+
+#[doc = include_str!("../docs/operating.md")]
+pub mod operating {}
+
+#[cfg(feature = "config")]
+#[doc = include_str!("../docs/config.md")]
+pub mod config {}
+
+#[cfg(feature = "redis")]
+#[doc = include_str!("../docs/redis.md")]
+pub mod redis {}
+
+#[doc = include_str!("../docs/guarantees.md")]
+pub mod guarantees {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}
