@@ -106,7 +106,7 @@ pub(crate) fn drive(service: impl Server, input: Input, via: Via, status: Status
             status,
             1,
         ),
-        Via::Hyper => over_hyper(service, input, status),
+        Via::Hyper => over_hyper(service, &input, status),
     }
 }
 
@@ -140,7 +140,7 @@ fn on_threads(service: impl Server, input: Input, status: StatusCode, threads: u
     })
 }
 
-fn over_hyper(service: impl Server, input: Input, status: StatusCode) -> Run {
+fn over_hyper(service: impl Server, input: &Input, status: StatusCode) -> Run {
     let mut wire: Vec<u8> = format!("POST {} HTTP/1.1\r\n", input.path).into();
     HEADERS
         .iter()

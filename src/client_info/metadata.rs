@@ -168,7 +168,7 @@ optional_fields! {
     tos_uri, with_tos_uri;
     /// The client's privacy policy.
     policy_uri, with_policy_uri;
-    /// `native` or `web`, as OpenID Connect has them.
+    /// `native` or `web`, which decides what redirect URIs are allowed.
     application_type, with_application_type;
 }
 
