@@ -63,7 +63,8 @@ fn main() {
     }
 }
 
-/// Each contender's median, over the rounds, of nanoseconds more than the bare service in that round.
+/// Each contender's median, over the rounds, of nanoseconds more than the bare service in that
+/// round.
 fn measure(case: &Case) -> [f64; 4] {
     let Case { input, via, .. } = case;
     let ours = case.policy.clone().build().unwrap().layer(Bare);
@@ -98,7 +99,8 @@ fn measure(case: &Case) -> [f64; 4] {
         _ if input.body(0).len() > 10_000 => 32,
         _ => 128,
     };
-    // With many callers, a round is several passes over them all, so that each has the caches to itself.
+    // With many callers, a round is several passes over them all, so that each has the caches to
+    // itself.
     let batches = if input.callers > 1 {
         3 * input.callers / count
     } else {

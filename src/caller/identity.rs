@@ -39,6 +39,13 @@ impl Tier {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    pub(crate) fn into_bytes(self) -> Cow<'static, [u8]> {
+        match self.0 {
+            Cow::Borrowed(name) => name.as_bytes().into(),
+            Cow::Owned(name) => name.into_bytes().into(),
+        }
+    }
 }
 
 /// One caller, named to a [`Handle`](crate::Handle) that reads or resets its usage.

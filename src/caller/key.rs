@@ -22,8 +22,8 @@ pub enum Key {
     User,
     /// The [`ClientInfo`] extension: a portable client by its id, any other by issuer and id.
     ///
-    /// All users of an application share its id, and anyone can register new dynamic clients. So put
-    /// such a rule beside one by address or user, not in its place.
+    /// All users of an application share its id, and anyone can register new dynamic clients. So
+    /// put such a rule beside one by address or user, not in its place.
     Client,
     /// One counter for everybody.
     Global,
@@ -38,7 +38,8 @@ pub struct CustomKey(HeadHook<Option<Identity>>);
 impl Key {
     /// Counts by what `key` returns for the request head.
     ///
-    /// Return only what has been verified. A caller that can choose its key can choose a fresh quota.
+    /// Return only what has been verified. A caller that can choose its key can choose a fresh
+    /// quota.
     ///
     /// ```
     /// # use mcp_rate_limit::Key;

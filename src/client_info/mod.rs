@@ -16,9 +16,9 @@ pub use self::{metadata::ClientMetadata, registration::RegistrationType};
 /// axum handlers and rmcp tools read it there. It is not MCP's `clientInfo`, which a caller makes
 /// up freely, nor rmcp's type of the same name.
 ///
-/// `Serialize` writes the form to store: `metadata` nested, absent fields left out, and **the secret
-/// included**. `Debug` never shows the secret. `Deserialize` reads that form, and also the flat one
-/// in which registration responses and metadata documents arrive.
+/// `Serialize` writes the form to store: `metadata` nested, absent fields left out, and **the
+/// secret included**. `Debug` never shows the secret. `Deserialize` reads that form, and also the
+/// flat one in which registration responses and metadata documents arrive.
 ///
 /// ```
 /// use mcp_rate_limit::{ClientInfo, RegistrationType};
@@ -218,7 +218,8 @@ impl<'de> Deserialize<'de> for ClientInfo {
             metadata,
             flat,
         } = EitherForm::deserialize(deserializer)?;
-        // A flat document may have an extension of its own named `metadata`, with none of our fields.
+        // A flat document may have an extension of its own named `metadata`, with none of our
+        // fields.
         let metadata = metadata
             .filter(|nested| *nested != ClientMetadata::default())
             .unwrap_or(flat);

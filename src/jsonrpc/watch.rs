@@ -10,7 +10,8 @@ const STRIDE: usize = 4096;
 pub(crate) struct Watch(Searcher);
 
 impl Watch {
-    /// `tools` are names, or their starts. `None` if there are too many, or the processor lacks SIMD.
+    /// `tools` are names, or their starts. `None` if there are too many, or the processor lacks
+    /// SIMD.
     pub(crate) fn new<'a>(tools: impl IntoIterator<Item = &'a str>) -> Option<Self> {
         // These bytes are written as themselves or as `\u00XX`, and mean the same in every charset.
         let has_one_escape =

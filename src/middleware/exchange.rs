@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Method, request::Parts};
+use http::{Method, Response, request::Parts};
 use http_body::Body;
 use tower::BoxError;
 
@@ -44,7 +44,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Exchange<B> {
         }
     }
 
-    /// Decides, if there is nothing to wait for. If there is, [`poll_verdict`](Self::poll_verdict) goes on.
+    /// Decides, unless it must wait. Then [`poll_verdict`](Self::poll_verdict) goes on.
     #[inline]
     pub(super) fn decide_now(
         &mut self,
@@ -55,12 +55,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Exchange<B> {
             Access::Counted => {}
             Access::Exempt => return Some(Ok(limiter.exempt(self.visit, head))),
             Access::Blocked => {
-                return Some(Err(limiter.deny(
-                    self.visit,
-                    head,
-                    &Denial::Blocked,
-                    &Messages::default(),
-                )));
+                let answer = self.deny(head, limiter, &Denial::Blocked, Messages::default());
+                return Some(Err(answer));
             }
         }
         // Some servers fold the case of a method.
@@ -91,21 +87,14 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Exchange<B> {
                     Some(bill) => limiter.judge(self.visit, head, bill, self.fault),
                     None => Err(Denial::Unavailable),
                 };
-                return Poll::Ready(judged.map_err(|denial| {
-                    limiter.deny(
-                        self.visit,
-                        head,
-                        &denial,
-                        &ids(&self.body, self.fault, Messages::default()),
-                    )
-                }));
+                let deny = |denial| self.deny(head, limiter, &denial, Messages::default());
+                return Poll::Ready(judged.map_err(deny));
             }
-            let address = limiter.policy.callers.subject(self.visit.origin);
-            self.fault = ready!(
-                self.body
-                    .poll_rest(cx, &limiter.policy.bodies, uploads, address)
-            )
-            .err();
+            let (limits, address) = (
+                &limiter.policy.bodies,
+                limiter.policy.callers.subject(self.visit.origin),
+            );
+            self.fault = ready!(self.body.poll_rest(cx, limits, uploads, address)).err();
             if let Some(verdict) = self.charge(head, limiter) {
                 return Poll::Ready(verdict);
             }
@@ -116,23 +105,19 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Exchange<B> {
     #[inline]
     fn charge(&mut self, head: &mut Parts, limiter: &Arc<Limiter>) -> Option<Verdict> {
         let mut messages = Messages::default();
-        if let Some(received) = self.body.received().filter(|_| self.fault.is_none()) {
+        if let (Some(received), None) = (self.body.received(), self.fault) {
             let max_batch = limiter.policy.bodies.max_batch;
-            if let Err(cause) = limiter.read_body(self.visit, |depth| {
-                received.read(&mut messages, depth, max_batch)
-            }) {
+            let read = |depth: Depth<'_>| received.read(&mut messages, depth, max_batch);
+            if let Err(cause) = limiter.read_body(self.visit, read) {
                 self.fault = Some(cause.into());
                 messages = Messages::default();
             }
         }
         // A request without a body to read, or with a bad one, counts as one message.
         if messages.list.is_empty() {
-            let is_control =
-                self.visit.is_mcp && matches!(head.method, Method::DELETE | Method::OPTIONS);
-            messages.list.push(if is_control {
-                Message::CONTROL
-            } else {
-                Message::REQUEST
+            messages.list.push(match head.method {
+                Method::DELETE | Method::OPTIONS if self.visit.is_mcp => Message::CONTROL,
+                _ => Message::REQUEST,
             });
         }
         let mut bill = Bill::default();
@@ -142,46 +127,35 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Exchange<B> {
         if limiter.shared.is_some() {
             let limiter = Arc::clone(limiter);
             self.charging = Some(Box::pin(async move {
-                limiter
-                    .shared
-                    .as_ref()?
-                    .charge(&mut bill, &limiter.memory)
-                    .await
-                    .ok()?;
+                let shared = limiter.shared.as_ref()?;
+                shared.charge(&mut bill, &limiter.memory).await.ok()?;
                 Some(bill)
             }));
             return None;
         }
         limiter.memory.charge(&mut bill);
-        Some(
-            match limiter.judge(self.visit, head, &mut bill, self.fault) {
-                Ok(pass) => Ok(pass),
-                Err(denial) => Err(limiter.deny(
-                    self.visit,
-                    head,
-                    &denial,
-                    &ids(&self.body, self.fault, messages),
-                )),
-            },
-        )
+        let judged = limiter.judge(self.visit, head, &mut bill, self.fault);
+        Some(judged.map_err(|denial| self.deny(head, limiter, &denial, messages)))
+    }
+
+    /// Answers under the messages' ids, which reading for the charge may have stopped short of.
+    fn deny<'a>(
+        &'a self,
+        head: &Parts,
+        limiter: &Limiter,
+        denial: &Denial<'_>,
+        mut messages: Messages<'a>,
+    ) -> Box<Response<Bytes>> {
+        let has_ids = messages.is_batch || messages.list.iter().any(|one| one.id().is_some());
+        if let (Some(received), None, false) = (self.body.received(), self.fault, has_ids) {
+            // The part that was not read before may be malformed, and then the id is null.
+            _ = received.read(&mut messages, Depth::Id, usize::MAX);
+        }
+        limiter.deny(self.visit, head, denial, &messages)
     }
 
     #[inline]
     pub(super) fn into_body(self) -> RequestBody<B> {
         self.body.into_body()
     }
-}
-
-/// The messages with their ids, which reading for the charge may have stopped short of.
-fn ids<'a, B>(
-    body: &'a Intake<B>,
-    fault: Option<Fault>,
-    mut messages: Messages<'a>,
-) -> Messages<'a> {
-    let has_ids = messages.is_batch || messages.list.iter().any(|message| message.id().is_some());
-    if let Some(received) = body.received().filter(|_| fault.is_none() && !has_ids) {
-        // The part that was not read before may be malformed, and then the id is null.
-        _ = received.read(&mut messages, Depth::Id, usize::MAX);
-    }
-    messages
 }

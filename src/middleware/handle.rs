@@ -78,7 +78,8 @@ impl Handle {
         self.0.limiter.load_full().usage(caller).await
     }
 
-    /// Gives the caller all its quotas back, on every endpoint. Requests in flight keep their slots.
+    /// Gives the caller all its quotas back, on every endpoint. Requests in flight keep their
+    /// slots.
     ///
     /// # Errors
     ///

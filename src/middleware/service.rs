@@ -44,25 +44,21 @@ where
     fn call(&mut self, request: Request<B>) -> ResponseFuture<S, B> {
         let limiter = self.handle.limiter();
         let Some(found) = limiter.route(&request) else {
-            return ResponseFuture::running(
-                self.inner.call(request.map(RequestBody::untouched)),
-                Pass::default(),
-            );
+            let request = request.map(RequestBody::untouched);
+            return ResponseFuture::running(self.inner.call(request), Pass::default());
         };
         let (mut head, body) = request.into_parts();
         let mut exchange = Exchange::new(&limiter, found, &head, body);
         let answer = match exchange.decide_now(&mut head, &limiter) {
             Some(Ok(pass)) => {
-                return ResponseFuture::running(
-                    self.inner
-                        .call(Request::from_parts(head, exchange.into_body())),
-                    pass,
-                );
+                let request = Request::from_parts(head, exchange.into_body());
+                return ResponseFuture::running(self.inner.call(request), pass);
             }
             Some(Err(answer)) => Some(answer),
             None => None,
         };
-        // The ready instance may hold capacity, such as a `ConcurrencyLimit` permit. A clone holds none.
+        // The ready instance may hold capacity, such as a `ConcurrencyLimit` permit. A clone holds
+        // none.
         self.inner = self.inner.clone();
         match answer {
             Some(answer) => ResponseFuture::answered(answer),

@@ -15,7 +15,8 @@ use crate::{
 
 type Observer = Hook<dyn Fn(&Decision<'_>) + Send + Sync>;
 
-/// A policy, from which [`build`](Self::build) makes a layer. See the [guide](crate::guide::policy).
+/// A policy, from which [`build`](Self::build) makes a layer. See the
+/// [guide](crate::guide::policy).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
@@ -108,7 +109,8 @@ impl Builder {
         self
     }
 
-    /// Makes every rule a [shadow](Rule::shadow) rule. Bad input and blocked callers are still refused.
+    /// Makes every rule a [shadow](Rule::shadow) rule. Bad input and blocked callers are still
+    /// refused.
     pub fn shadow(self, shadow: bool) -> Self {
         Self { shadow, ..self }
     }
@@ -124,7 +126,8 @@ impl Builder {
 
 /// # Who is calling
 impl Builder {
-    /// Believes the forwarded headers of peers in these networks (`10.0.0.0/8`) or at these addresses.
+    /// Believes the forwarded headers of peers in these networks (`10.0.0.0/8`) or at these
+    /// addresses.
     pub fn trusted_proxies(mut self, networks: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.callers.trusted_proxies.extend(networks);
         self
@@ -280,7 +283,8 @@ impl Builder {
         self
     }
 
-    /// The bytes in one address's unfinished bodies at which another gets a 429. The default is 32 MiB.
+    /// The bytes in one address's unfinished bodies at which another gets a 429. The default is 32
+    /// MiB.
     pub fn max_upload_bytes_per_ip(mut self, bytes: usize) -> Self {
         self.bodies.max_upload_bytes_per_ip = bytes;
         self

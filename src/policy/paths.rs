@@ -81,21 +81,24 @@ impl Node {
 
     #[cold]
     fn find_in_any_reading(&self, path: &[u8]) -> Option<Found> {
-        let leaves = Segments::readings(path).flat_map(|reading| {
-            let resolved =
-                |keep_drives| self.longest(reading.clone().resolved(keep_drives)?.iter().copied());
-            [
-                self.longest(reading.clone()),
-                resolved(false),
-                resolved(true),
-            ]
-        });
-        let mut indexes = leaves.flatten().map(|leaf| leaf.index);
-        let index = indexes.next()?;
-        Some(Found {
-            index,
-            ambiguous: indexes.any(|other| other != index),
-        })
+        let mut found: Option<Found> = None;
+        let mut note = |leaf: Option<&Leaf>| {
+            if let Some(&Leaf { index, .. }) = leaf {
+                let found = found.get_or_insert(Found {
+                    index,
+                    ambiguous: false,
+                });
+                found.ambiguous |= found.index != index;
+            }
+        };
+        let may_have_dots = spelling::may_have_dots(path);
+        for reading in Segments::readings(path) {
+            note(self.longest(reading.clone()));
+            for keep_drives in [false, true].into_iter().filter(|_| may_have_dots) {
+                note(self.longest(reading.clone().resolved(keep_drives).iter().copied()));
+            }
+        }
+        found
     }
 
     fn longest<'a>(&self, mut segments: impl Iterator<Item = &'a [u8]> + Clone) -> Option<&Leaf> {

@@ -76,7 +76,8 @@ impl Rule {
         self
     }
 
-    /// Covers calls of this tool, or prefix, at `cost` units each. All else that is covered costs 1.
+    /// Covers calls of this tool, or prefix, at `cost` units each. All else that is covered costs
+    /// 1.
     ///
     /// A whole name wins over a prefix, and a longer prefix over a shorter.
     pub fn cost(mut self, tool: impl AsRef<str>, cost: u32) -> Self {
@@ -108,7 +109,8 @@ impl Rule {
 
     /// Adds a quota for callers in this [`Tier`](crate::Tier), whose quotas replace the base ones.
     ///
-    /// A caller in no tier, or an unknown one, gets the base quotas. A change of tier keeps the usage.
+    /// A caller in no tier, or an unknown one, gets the base quotas. A change of tier keeps the
+    /// usage.
     pub fn tier(mut self, tier: impl AsRef<str>, quota: Quota) -> Self {
         let name = tier.as_ref().trim();
         match self.tier_index(name.as_bytes()) {
@@ -182,7 +184,8 @@ impl Rule {
         self.conditions.iter().all(|condition| condition(head))
     }
 
-    /// Whether [`price`](Self::price) asks more of a message than if it is a call, or control traffic.
+    /// Whether [`price`](Self::price) asks more of a message than if it is a call, or control
+    /// traffic.
     pub(crate) fn needs_names(&self) -> bool {
         self.has_other_methods() || self.named_tools().next().is_some()
     }

@@ -41,10 +41,9 @@ impl<'a> Segments<'a> {
         })
     }
 
-    /// The reading with `.` and `..` resolved, if it has any. The `url` crate never lets `..` remove
+    /// The reading with `.` and `..` resolved. The `url` crate never lets `..` remove
     /// a segment that looks like a Windows drive, which is what `keep_drives` copies.
-    pub(super) fn resolved(self, keep_drives: bool) -> Option<SmallVec<[&'a [u8]; 32]>> {
-        self.clone().find(|segment| dots(segment) > 0)?;
+    pub(super) fn resolved(self, keep_drives: bool) -> SmallVec<[&'a [u8]; 32]> {
         let mut kept: SmallVec<[&[u8]; 32]> = SmallVec::new();
         for segment in self {
             match dots(segment) {
@@ -55,7 +54,7 @@ impl<'a> Segments<'a> {
                 _ => _ = kept.pop(),
             }
         }
-        Some(kept)
+        kept
     }
 
     fn cut(&mut self) -> Option<&'a [u8]> {
@@ -100,6 +99,16 @@ pub(super) fn plain(path: &[u8]) -> Option<impl Iterator<Item = &[u8]> + Clone> 
         odd | matches!(byte, b'%' | b'\\' | b';') | ((before == b'/') & matches!(byte, b'/' | b'.'))
     };
     (!path.iter().zip(rest).fold(false, is_odd)).then(|| rest.split(|&byte| byte == b'/'))
+}
+
+/// False only if no reading has a dot segment, which ends in a dot, as it is or escaped.
+pub(super) fn may_have_dots(path: &[u8]) -> bool {
+    (0..path.len()).any(|at| {
+        matches!(
+            path[at..],
+            [b'.'] | [b'.', b'/' | b'\\' | b'%' | b';', ..] | [b'%', b'2', b'e' | b'E', ..]
+        )
+    })
 }
 
 /// A segment as it is compared: decoded, in lower case.

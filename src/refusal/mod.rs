@@ -69,7 +69,8 @@ pub(crate) struct Responder {
 }
 
 impl Responder {
-    /// Answers in JSON-RPC where there are `messages`, and otherwise as an ordinary HTTP server would.
+    /// Answers in JSON-RPC where there are `messages`, and otherwise as an ordinary HTTP server
+    /// would.
     pub(crate) fn answer(
         &self,
         denial: &Denial<'_>,

@@ -53,7 +53,8 @@ impl Server {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
-    /// With which a missing Redis cannot pass for a working one, nor a slow machine for a missing Redis.
+    /// With which a missing Redis cannot pass for a working one, nor a slow machine for a missing
+    /// Redis.
     pub(crate) async fn strict_store(&self) -> RedisStore {
         RedisStore::connect(self.url())
             .await

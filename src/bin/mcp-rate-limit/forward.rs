@@ -36,7 +36,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Node and uvicorn close an idle connection after 5 s, and a request sent just then would be lost.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Dropping its future or the response body closes the upstream connection, which is how MCP cancels.
+/// Dropping its future or the response body closes the upstream connection, which is how MCP
+/// cancels.
 #[derive(Clone)]
 pub(crate) struct Forward(Arc<Upstream>);
 

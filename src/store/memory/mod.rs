@@ -113,7 +113,8 @@ impl Memory {
         );
     }
 
-    /// Sweeps one map of each table. After a quiet spell, each request does so until a round is done.
+    /// Sweeps one map of each table. After a quiet spell, each request does so until a round is
+    /// done.
     #[cold]
     fn sweep(&self, now: u64) {
         let advance = |due: u64| {

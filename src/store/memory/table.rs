@@ -16,7 +16,8 @@ const CELLS: u64 = 4096;
 /// How long a map in which nothing could go is left alone, in nanoseconds.
 const STUCK_FOR: u64 = 1_000_000_000;
 
-/// A kind of key. A request has one subject of each kind, so it locks each table once, in this order.
+/// A kind of key. A request has one subject of each kind, so it locks each table once, in this
+/// order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     Address,
@@ -27,7 +28,8 @@ pub(crate) enum Kind {
     Global,
 }
 
-/// A scope and a subject, in the space of one. Scopes are digests, so subjects cannot be chosen to collide.
+/// A scope and a subject, in the space of one. Scopes are digests, so subjects cannot be chosen to
+/// collide.
 type AccountId = u128;
 type Accounts = DashMap<AccountId, Account, RandomState>;
 

@@ -32,7 +32,8 @@ pub(super) fn parse_url(url: &str) -> Result<ConnectionInfo, StoreError> {
 }
 
 impl Connection {
-    /// Connects, and to the whole cluster if the server is part of one. Also gives that cluster's nodes.
+    /// Connects, and to the whole cluster if the server is part of one. Also gives that cluster's
+    /// nodes.
     pub(super) async fn open(info: &ConnectionInfo) -> RedisResult<(Self, Vec<ConnectionInfo>)> {
         if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
             // The crate uses the process's provider, and panics without one. One already set stays.
@@ -66,7 +67,8 @@ impl Connection {
                 .retries(0)
                 .tcp_settings(info.tcp_settings().clone());
             let mut cluster = cluster.build()?.get_async_connection().await?;
-            // This goes to every primary, so that one sound shard does not pass for a sound cluster.
+            // This goes to every primary, so that one sound shard does not pass for a sound
+            // cluster.
             redis::cmd("PING").exec_async(&mut cluster).await?;
             Ok((Self::Cluster(cluster), nodes))
         };
