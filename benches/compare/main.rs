@@ -135,7 +135,9 @@ fn measure(case: &Case) -> [f64; 4] {
 }
 
 fn show(nanos: f64) -> String {
-    if nanos < 2000.0 {
+    if nanos < 10.0 {
+        "in the noise".to_owned()
+    } else if nanos < 2000.0 {
         format!("{nanos:.0} ns")
     } else {
         format!("{:.1} µs", nanos / 1000.0)

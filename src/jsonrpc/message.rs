@@ -34,6 +34,7 @@ impl<'a> Message<'a> {
         }
     }
 
+    #[inline]
     pub(crate) fn method(&self) -> Option<&[u8]> {
         self.method.as_deref()
     }
@@ -44,6 +45,7 @@ impl<'a> Message<'a> {
     }
 
     /// The tool that a `tools/call` names.
+    #[inline]
     pub(crate) fn tool(&self) -> Option<&[u8]> {
         self.name.as_deref().filter(|_| self.is_call())
     }
