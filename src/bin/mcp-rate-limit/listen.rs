@@ -33,6 +33,8 @@ impl Listener {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())
             .header_read_timeout(header_timeout);
+        // hyper would let each connection's buffer grow to 400 KB. This bounds the headers too.
+        http.max_buf_size(32 << 10);
         // MCP messages are small, and copying one costs less than a vectored write.
         http.writev(false);
         Ok(Self { socket, http })
