@@ -56,11 +56,12 @@ impl Scope {
         kinds: &[Kind],
     ) -> Self {
         rules.iter_mut().for_each(|rule| rule.shadow |= all_shadow);
-        let can_watch = rules.iter().all(Rule::prices_only_named_tools);
+        let needs_names = rules.iter().any(Rule::needs_names);
+        let can_watch = needs_names && rules.iter().all(Rule::prices_only_named_tools);
         Self {
             name: name.to_owned(),
             id: digest(&[b"scope", identity]) as u64,
-            needs_names: rules.iter().any(Rule::needs_names),
+            needs_names,
             enforces_names: rules.iter().any(|rule| rule.needs_names() && !rule.shadow),
             watch: can_watch
                 .then(|| Watch::new(rules.iter().flat_map(Rule::named_tools)))

@@ -62,14 +62,7 @@ impl Limiter {
     pub(crate) async fn usage(&self, caller: &Caller) -> Result<Vec<Usage>, StoreError> {
         let mut usage: Vec<Usage> = Vec::new();
         for (scope, mut bill) in self.enquiries(caller) {
-            #[cfg(feature = "redis")]
-            if let Some(shared) = &self.shared {
-                shared.read(&mut bill, &self.memory).await?;
-            } else {
-                self.memory.charge(&mut bill);
-            }
-            #[cfg(not(feature = "redis"))]
-            self.memory.charge(&mut bill);
+            self.read(&mut bill).await?;
             // An address is of interest under another key only where it has stood in for it.
             let is_own = |charge: &Charge| {
                 charge.table > 0 || *scope.rules[charge.index].rule.effective_key() == Key::Ip
@@ -90,6 +83,15 @@ impl Limiter {
             }
             self.memory.reset(&bill);
         }
+        Ok(())
+    }
+
+    async fn read(&self, bill: &mut Bill) -> Result<(), StoreError> {
+        #[cfg(feature = "redis")]
+        if let Some(shared) = &self.shared {
+            return shared.read(bill, &self.memory).await;
+        }
+        self.memory.charge(bill);
         Ok(())
     }
 

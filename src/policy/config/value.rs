@@ -124,13 +124,11 @@ impl<'a> Value<'a> {
     }
 
     pub(super) fn flag(self) -> Result<bool> {
-        self.toml.as_bool().map_or_else(
-            || {
-                self.choice(&[("true", true), ("false", false)])
-                    .map_err(|_| self.expected("true or false"))
-            },
-            Ok,
-        )
+        if let Some(flag) = self.toml.as_bool() {
+            return Ok(flag);
+        }
+        self.choice(&[("true", true), ("false", false)])
+            .map_err(|_| self.expected("true or false"))
     }
 
     pub(super) fn number<N: TryFrom<i64>>(self) -> Result<N> {
