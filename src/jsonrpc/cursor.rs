@@ -3,7 +3,7 @@
 //! `serde_json` checks and decodes the values. The cursor exists because a serde visitor can
 //! neither stop early without building an error, nor hand out a value as it was written.
 //!
-//! Its steps are forced inline, which keeps the position in registers and halves the time.
+//! Its steps are forced inline, which keeps the position in registers.
 
 use std::borrow::Cow;
 
