@@ -1,8 +1,11 @@
-//! Finds headers.
+//! Finds headers. Among a message's few, comparing each name costs less than hashing one.
 
 use http::{HeaderMap, HeaderName};
 
-/// A header's lines. Among a message's few headers, comparing each name costs less than hashing one.
+pub(crate) const PROTOCOL_VERSION: &str = "mcp-protocol-version";
+pub(crate) const SESSION_ID: &str = "mcp-session-id";
+
+/// A header's lines.
 #[inline]
 pub(crate) fn lines<'a>(
     headers: &'a HeaderMap,
@@ -10,4 +13,41 @@ pub(crate) fn lines<'a>(
 ) -> impl Iterator<Item = &'a [u8]> {
     let named = headers.iter().filter(move |(other, _)| *other == name);
     named.map(|(_, line)| line.as_bytes())
+}
+
+/// What a request's headers say about the way its client talks to the server.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Transport {
+    pub(crate) has_session: bool,
+    /// Whether it speaks MCP 2026-07-28 or later, which retires the error code -32000, and in which
+    /// hanging up cancels a call.
+    pub(crate) is_modern: bool,
+    pub(crate) has_accept_encoding: bool,
+}
+
+impl Transport {
+    #[inline]
+    pub(crate) fn of(request: &HeaderMap) -> Self {
+        let (mut transport, mut has_version) = (Self::default(), false);
+        for (name, line) in request {
+            match name.as_str() {
+                SESSION_ID => transport.has_session = true,
+                "accept-encoding" => transport.has_accept_encoding = true,
+                PROTOCOL_VERSION => {
+                    // Servers disagree on which of two wins.
+                    transport.is_modern = !has_version && is_modern(line.as_bytes());
+                    has_version = true;
+                }
+                _ => {}
+            }
+        }
+        transport
+    }
+}
+
+/// Revisions are dates, so they sort as text.
+#[inline]
+fn is_modern(version: &[u8]) -> bool {
+    let version = version.trim_ascii();
+    version.first().is_some_and(u8::is_ascii_digit) && version.iter().ge(b"2026-07-28")
 }

@@ -14,6 +14,14 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Notes the task to wake, with no new clone if it is noted already.
+pub(crate) fn remember_task(task: &mut Option<Waker>, cx: &Context<'_>) {
+    match task {
+        Some(task) => task.clone_from(cx.waker()),
+        None => *task = Some(cx.waker().clone()),
+    }
+}
+
 /// A flag that one task waits on, and that any thread can raise.
 #[derive(Debug, Default)]
 pub(crate) struct Signal(Mutex<(bool, Option<Waker>)>);
@@ -28,16 +36,11 @@ impl Signal {
         lock(&self.0).0 = false;
     }
 
-    pub(crate) fn is_raised(&self) -> bool {
-        lock(&self.0).0
-    }
-
     /// Is ready while the flag is raised.
     pub(crate) fn poll(&self, cx: &Context<'_>) -> Poll<()> {
         match &mut *lock(&self.0) {
             (true, _) => return Poll::Ready(()),
-            (false, Some(waker)) => waker.clone_from(cx.waker()),
-            (false, waker) => *waker = Some(cx.waker().clone()),
+            (false, task) => remember_task(task, cx),
         }
         Poll::Pending
     }

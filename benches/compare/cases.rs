@@ -5,8 +5,8 @@ use std::{sync::LazyLock, time::Duration};
 use axum::extract::Request;
 use http::{HeaderValue, StatusCode};
 use mcp_rate_limit::{
-    Builder, Calendar, ClientInfo, ClientMetadata, Endpoint, Key, Quota, QuotaOverrides, Rule,
-    UserId,
+    Builder, Calendar, ClientInfo, ClientMetadata, Count, Endpoint, Key, Quota, QuotaOverrides,
+    Rule, UserId,
 };
 
 use crate::{
@@ -249,6 +249,13 @@ fn budgets(small: &Input) -> Vec<Case> {
     let tokens = || Rule::new("tokens").method("tools/call").quota(PLENTY);
     let busy = || Rule::new("busy").max_in_flight(8);
     let monthly = Rule::new("monthly").quota(Quota::calendar(u32::MAX, Calendar::Month));
+    // It reserves more than the call reports, so settling is a refund.
+    let paid_plan = || {
+        Rule::new("tokens")
+            .key(Key::User)
+            .cost("search", 20)
+            .quota(Quota::calendar(u32::MAX, Calendar::Month))
+    };
     let no_loops = || with(|endpoint| endpoint.stop_loops(5));
     let (short, objects) = (
         small.answered(100, false),
@@ -279,6 +286,11 @@ fn budgets(small: &Input) -> Vec<Case> {
             &short,
         ),
         case(
+            "settling, 200 B of JSON, in a session",
+            with_rule(tokens().settle()),
+            &short.dressed(join_session),
+        ),
+        case(
             "settling, 200 B event",
             with_rule(tokens().settle()),
             &small.answered(100, true),
@@ -287,6 +299,16 @@ fn budgets(small: &Input) -> Vec<Case> {
             "settling, 1 MB event",
             with_rule(tokens().settle()),
             &small.answered(1_000_000, true),
+        ),
+        case(
+            "paid plan that does not settle",
+            with_rule(paid_plan()),
+            &short.dressed(authenticate),
+        ),
+        case(
+            "paid plan, settling 200 B of JSON",
+            with_rule(paid_plan().settle().count(Count::Served)),
+            &short.dressed(authenticate),
         ),
         case("stop_loops", no_loops(), &short),
         case(
@@ -301,6 +323,11 @@ fn own_quota(request: &mut Request) {
     static OWN: LazyLock<QuotaOverrides> =
         LazyLock::new(|| QuotaOverrides::new().set("mcp_tool_calls", PLENTY));
     request.extensions_mut().insert(OWN.clone());
+}
+
+fn join_session(request: &mut Request) {
+    let id = HeaderValue::from_static("1868a90c-7c5e-4f0b-9d2a-6e3b8f41c7d5");
+    request.headers_mut().insert("mcp-session-id", id);
 }
 
 fn browse(request: &mut Request) {

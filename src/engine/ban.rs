@@ -54,12 +54,13 @@ impl Engine {
         let writer = ChargeWriter {
             engine: self,
             scope,
-            tier: tier.as_deref(),
             overrides: head.extensions.get(),
         };
+        let entry = &scope.rules[BuiltIn::Ban as usize];
         writer.windows(
             &mut count,
-            &scope.rules[BuiltIn::Ban as usize],
+            entry,
+            entry.tier_place(tier.as_deref()),
             context.caller,
             1,
         );

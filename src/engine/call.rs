@@ -3,15 +3,19 @@
 use std::{
     fmt,
     sync::{Arc, Mutex},
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
 };
 
 use smallvec::SmallVec;
 
-use super::settlement::{End, Settlement};
+use super::{
+    Engine,
+    sessions::SessionId,
+    settlement::{End, Settlement},
+};
 use crate::{
     jsonrpc::{Ending, EndingKind, id_key},
-    sync::{Signal, lock},
+    sync::{lock, remember_task},
 };
 
 /// The JSON-RPC code of an error in the server.
@@ -21,41 +25,56 @@ const INTERNAL_ERROR: i64 = -32603;
 pub(super) type Ids = SmallVec<[(usize, Option<u128>); 1]>;
 
 pub(super) struct Call {
-    state: Mutex<State>,
+    pub(super) engine: Arc<Engine>,
+    pub(super) session: Option<SessionId>,
+    /// Under a session, a single request's id as JSON, for an answer of the layer's own.
+    pub(super) id: Option<Box<str>>,
     is_batch: bool,
-    /// Its session has asked to cancel it, or to end.
-    pub(super) cancelled: Signal,
-    /// The server has accepted that request.
-    pub(super) stopped: Signal,
-    /// Its client has left, and has come back for the rest of some stream.
-    resumed: Signal,
-    /// A resumed stream has brought its last answer.
-    pub(super) answered_elsewhere: Signal,
+    state: Mutex<State>,
 }
 
 struct State {
     unanswered: Ids,
+    settlement: Settlement,
     has_client_left: bool,
-    /// The `Last-Event-ID` that it came back with.
+    /// Its session has asked to cancel it, or to end.
+    is_cancelled: bool,
+    /// The server has accepted that request.
+    is_stopped: bool,
+    /// The `Last-Event-ID` that its client came back with, for the rest of some stream.
     resumed_from: Option<Box<[u8]>>,
-    settlement: Option<Box<Settlement>>,
+    /// The task that has the request, or its permit.
+    task: Option<Waker>,
 }
 
 impl Call {
-    pub(super) fn new(ids: Ids, is_batch: bool) -> Self {
+    #[inline(always)]
+    pub(super) fn new(
+        engine: &Arc<Engine>,
+        ids: Ids,
+        is_batch: bool,
+        settlement: Settlement,
+    ) -> Self {
         Self {
+            engine: Arc::clone(engine),
+            session: None,
+            id: None,
+            is_batch,
             state: Mutex::new(State {
                 unanswered: ids,
+                settlement,
                 has_client_left: false,
+                is_cancelled: false,
+                is_stopped: false,
                 resumed_from: None,
-                settlement: None,
+                task: None,
             }),
-            is_batch,
-            cancelled: Signal::default(),
-            stopped: Signal::default(),
-            resumed: Signal::default(),
-            answered_elsewhere: Signal::default(),
         }
+    }
+
+    #[inline]
+    pub(super) fn has_session(&self) -> bool {
+        self.session.is_some()
     }
 
     /// Whether it is the request with one of these ids. One message of a batch frees nothing.
@@ -73,7 +92,7 @@ impl Call {
     }
 
     pub(super) fn settle_by(&self, settlement: Settlement) {
-        lock(&self.state).settlement = Some(Box::new(settlement));
+        lock(&self.state).settlement = settlement;
     }
 
     pub(super) fn is_answered(&self) -> bool {
@@ -84,48 +103,104 @@ impl Call {
         lock(&self.state).has_client_left = true;
     }
 
+    pub(super) fn cancel(&self) {
+        self.tell(|state| state.is_cancelled = true);
+    }
+
+    pub(super) fn stop(&self) {
+        self.tell(|state| state.is_stopped = true);
+    }
+
     pub(super) fn resume(&self, last_event_id: &[u8]) {
-        let state = &mut *lock(&self.state);
-        if state.has_client_left {
-            state.resumed_from = Some(last_event_id.into());
-            self.resumed.raise();
-        }
+        self.tell(|state| state.resumed_from = state.has_client_left.then(|| last_event_id.into()));
     }
 
-    /// Is ready when its client has come back with an event id that `is_own`.
-    pub(super) fn poll_resumed(
-        &self,
-        cx: &Context<'_>,
-        is_own: impl Fn(&[u8]) -> bool,
-    ) -> Poll<()> {
-        while self.resumed.poll(cx).is_ready() {
-            self.resumed.lower();
-            if lock(&self.state)
-                .resumed_from
-                .take()
-                .is_some_and(|id| is_own(&id))
-            {
-                return Poll::Ready(());
-            }
-        }
-        Poll::Pending
+    pub(super) fn poll_cancelled(&self, cx: &Context<'_>) -> Poll<()> {
+        self.poll(cx, |state| state.is_cancelled.then_some(()))
     }
 
-    /// Takes a JSON-RPC response. On the request's `own` stream, a single request's needs no id.
-    /// It says whether the call now has all its answers.
-    pub(super) fn answer(&self, ending: &Ending<'_>, is_on_own_stream: bool) -> bool {
+    #[inline]
+    pub(super) fn poll_stopped(&self, cx: &Context<'_>) -> Poll<()> {
+        self.poll(cx, |state| state.is_stopped.then_some(()))
+    }
+
+    /// Gives each event id that its client comes back with.
+    pub(super) fn poll_resumed(&self, cx: &Context<'_>) -> Poll<Box<[u8]>> {
+        self.poll(cx, |state| state.resumed_from.take())
+    }
+
+    pub(super) fn poll_answered(&self, cx: &Context<'_>) -> Poll<()> {
+        self.poll(cx, |state| state.unanswered.is_empty().then_some(()))
+    }
+
+    /// Makes a change for another request of the session, and wakes the call's task.
+    fn tell(&self, change: impl FnOnce(&mut State)) {
+        let mut state = lock(&self.state);
+        change(&mut state);
+        let task = state.task.take();
+        drop(state);
+        task.into_iter().for_each(Waker::wake);
+    }
+
+    /// Waits for what only another request of the session can bring. The task is woken by the next
+    /// change in any case.
+    #[inline]
+    fn poll<T>(&self, cx: &Context<'_>, check: impl FnOnce(&mut State) -> Option<T>) -> Poll<T> {
+        if !self.has_session() {
+            return Poll::Pending;
+        }
         let state = &mut *lock(&self.state);
-        let at = match is_on_own_stream && !self.is_batch {
-            true => (!state.unanswered.is_empty()).then_some(0),
-            false => state.find(ending.id.map(id_key)),
+        remember_task(&mut state.task, cx);
+        check(state).map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Takes a JSON-RPC response from the request's own stream, and says whether the call now has
+    /// all its answers.
+    #[inline]
+    pub(super) fn answer(&self, ending: &Ending<'_>) -> bool {
+        let state = &mut *lock(&self.state);
+        let at = match self.is_batch {
+            true => state.find(ending.id.map(id_key)),
+            // Only its own response can come here, so the id does not matter.
+            false => (!state.unanswered.is_empty()).then_some(0),
         };
-        let Some((message, _)) = at.map(|at| state.unanswered.swap_remove(at)) else {
-            return false;
-        };
-        if let Some(settlement) = &mut state.settlement {
-            for (rule, units) in ending.costs() {
-                settlement.report(Some(message), rule, units);
+        if let Some(at) = at {
+            state.answer(&self.engine, at, ending);
+        }
+        state.unanswered.is_empty()
+    }
+
+    /// Takes a JSON-RPC response from a resumed stream, which may be another call's.
+    pub(super) fn answer_elsewhere(&self, ending: &Ending<'_>) {
+        self.tell(|state| {
+            if let Some(at) = state.find(ending.id.map(id_key)) {
+                state.answer(&self.engine, at, ending);
             }
+        });
+    }
+
+    /// Ends all its messages that have had no answer.
+    pub(super) fn finish(&self, end: End) {
+        let state = &mut *lock(&self.state);
+        state.unanswered.clear();
+        state.end(&self.engine, None, end);
+    }
+
+    pub(super) fn ignore_reports(&self, cause: &str) {
+        lock(&self.state).settlement.ignore(&self.engine, cause);
+    }
+}
+
+impl State {
+    fn find(&self, id: Option<u128>) -> Option<usize> {
+        self.unanswered.iter().position(|&(_, own)| own == id)
+    }
+
+    /// `at` is the message's place in `unanswered`.
+    fn answer(&mut self, engine: &Engine, at: usize, ending: &Ending<'_>) {
+        let (message, _) = self.unanswered.swap_remove(at);
+        for (rule, units) in ending.costs() {
+            self.settlement.report(engine, Some(message), rule, units);
         }
         let end = match ending.kind {
             EndingKind::Success => End::Success,
@@ -134,39 +209,17 @@ impl Call {
             } => End::ServerFailure,
             EndingKind::Error { .. } | EndingKind::ToolError => End::Error,
         };
-        self.settle(state, Some(message), end);
-        if !is_on_own_stream && state.unanswered.is_empty() {
-            self.answered_elsewhere.raise();
+        self.end(engine, Some(message), end);
+    }
+
+    #[inline]
+    fn end(&mut self, engine: &Engine, message: Option<usize>, mut end: End) {
+        // Servers answer a cancelled call with an error, which is no failure of the call's.
+        if self.is_cancelled && end != End::Success {
+            end = End::Unknown;
         }
-        state.unanswered.is_empty()
-    }
-
-    /// Ends all its messages that have had no answer.
-    pub(super) fn finish(&self, end: End) {
-        let state = &mut *lock(&self.state);
-        state.unanswered.clear();
-        self.settle(state, None, end);
-    }
-
-    pub(super) fn ignore_reports(&self, cause: &str) {
-        if let Some(settlement) = &lock(&self.state).settlement {
-            settlement.ignore(cause);
-        }
-    }
-
-    fn settle(&self, state: &mut State, message: Option<usize>, end: End) {
-        if let Some(settlement) = &mut state.settlement {
-            let is_cancelled = end != End::Success && self.cancelled.is_raised();
-            // Servers answer a cancelled call with an error, which is no failure of the call's.
-            let end = if is_cancelled { End::Unknown } else { end };
-            settlement.end(message, end, state.has_client_left);
-        }
-    }
-}
-
-impl State {
-    fn find(&self, id: Option<u128>) -> Option<usize> {
-        self.unanswered.iter().position(|&(_, own)| own == id)
+        self.settlement
+            .end(engine, message, end, self.has_client_left);
     }
 }
 
@@ -193,9 +246,9 @@ impl CallCost {
     /// It takes effect when the call ends, or at once if it has. Only a call's first report for a
     /// rule counts.
     pub fn report(&self, rule: &str, units: u64) {
-        if let Some(settlement) = &mut lock(&self.0.state).settlement {
-            settlement.report(None, rule, Some(units));
-        }
+        let Call { engine, state, .. } = &*self.0;
+        let settlement = &mut lock(state).settlement;
+        settlement.report(engine, None, rule.as_bytes(), Some(units));
     }
 }
 

@@ -6,7 +6,7 @@ use super::Engine;
 use crate::{
     caller::Key,
     digest::digest,
-    policy::{BuiltIn, QuotaOverrides, Scope, ScopeKey, ScopeRule},
+    policy::{BuiltIn, QuotaOverrides, Scope, ScopeKey, ScopeRule, TierPlace},
     store::{Charge, Charges, Limit, Meter, Subject, TableId},
 };
 
@@ -14,7 +14,6 @@ use crate::{
 pub(super) struct ChargeWriter<'a> {
     pub(super) engine: &'a Engine,
     pub(super) scope: &'a Scope,
-    pub(super) tier: Option<&'a [u8]>,
     pub(super) overrides: Option<&'a QuotaOverrides>,
 }
 
@@ -25,6 +24,7 @@ impl ChargeWriter<'_> {
         &self,
         charges: &mut Charges,
         entry: &ScopeRule,
+        tier: TierPlace,
         subject: Subject,
         units: u64,
         may_repeat: bool,
@@ -42,7 +42,7 @@ impl ChargeWriter<'_> {
             was_known
         };
         if units > 0 && !(may_repeat && add_to_known(charges, false, units)) {
-            self.windows(charges, entry, subject, units);
+            self.windows(charges, entry, tier, subject, units);
         }
         if let Some(cap) = &entry.cap
             && !(may_repeat && add_to_known(charges, true, 1))
@@ -57,6 +57,7 @@ impl ChargeWriter<'_> {
         &self,
         charges: &mut Charges,
         entry: &ScopeRule,
+        tier: TierPlace,
         subject: Subject,
         units: u64,
     ) {
@@ -67,7 +68,7 @@ impl ChargeWriter<'_> {
                 .iter()
                 .for_each(|blank| self.add(charges, blank, subject, units));
         }
-        for blank in entry.windows(self.tier) {
+        for blank in entry.windows(tier) {
             self.add(charges, blank, subject, units);
         }
     }

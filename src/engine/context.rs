@@ -11,8 +11,8 @@ use http::{
 use super::{Engine, charges::head_subject};
 use crate::{
     caller::{Key, Origin, Tier},
+    headers::PROTOCOL_VERSION,
     policy::{BuiltIn, McpEndpoint, Scope, ScopeKey},
-    refusal::PROTOCOL_VERSION,
     route::RouteMatch,
     store::{Subject, TableId},
     telemetry::Notice,
@@ -51,7 +51,7 @@ impl Engine {
                     request
                         .headers()
                         .keys()
-                        .any(|name| name == PROTOCOL_VERSION)
+                        .any(|name| name.as_str() == PROTOCOL_VERSION)
                 });
             }
             let index = policy.scopes.len() - 1;

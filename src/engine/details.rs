@@ -1,9 +1,11 @@
 //! What only some scopes need to know of a request's messages.
 
+use http::request::Parts;
 use smallvec::SmallVec;
 
-use super::{Engine, body::Received, sessions::Registration, settlement::Reservation};
+use super::{body::Received, call::Ids, plan::Plan, settlement::Reservation, work::starts_work};
 use crate::{
+    headers::Transport,
     jsonrpc::{Message, Params, Unreadable, id_key, read_params},
     policy::Scope,
     refusal::RequestError,
@@ -13,67 +15,55 @@ const LONGEST_REPORTED_NAME: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Details {
-    pub(super) messages: usize,
     /// Those of the first message, if decisions are observed.
     pub(super) method: Option<String>,
     pub(super) tool: Option<String>,
-    /// The place and the id of each request in a batch.
-    pub(super) batch_ids: Vec<(usize, Option<u128>)>,
     /// The ids that `notifications/cancelled` messages name.
     pub(super) cancelled_ids: Vec<u128>,
-    pub(super) reservations: SmallVec<[Reservation; 1]>,
-    /// Whether the server will work on the request, rather than only note it or open a stream.
-    pub(super) starts_work: bool,
-    /// Through this, later requests in its session can cancel or resume it.
-    pub(super) call: Option<Registration>,
 }
 
-pub(super) fn write_details(
-    engine: &Engine,
+/// Notes what observers are told of the messages.
+pub(super) fn describe_messages(plan: &mut Plan, messages: &[Message<'_>]) {
+    let text = |name: &[u8]| {
+        String::from_utf8_lossy(&name[..name.len().min(LONGEST_REPORTED_NAME)]).into_owned()
+    };
+    let details = plan.details.get_or_insert_default();
+    (details.method, details.tool) = (messages[0].method().map(text), messages[0].tool().map(text));
+}
+
+/// Notes the work that the messages start, and the work that they cancel.
+pub(super) fn find_work(
     scope: &Scope,
-    details: &mut Details,
+    head: &Parts,
+    plan: &mut Plan,
     messages: &[Message<'_>],
     params: &mut LazyParams<'_>,
 ) -> Result<(), RequestError> {
-    details.messages = messages.len();
-    if engine.policy.settings.is_observed() {
-        let text = |name: &[u8]| {
-            String::from_utf8_lossy(&name[..name.len().min(LONGEST_REPORTED_NAME)]).into_owned()
-        };
-        (details.method, details.tool) =
-            (messages[0].method().map(text), messages[0].tool().map(text));
-    }
-    if !scope.needs.sessions {
-        return Ok(());
-    }
+    let work = &mut plan.work;
+    work.transport = Transport::of(&head.headers);
+    work.batch_ids = (messages.len() > 1).then(Box::<Ids>::default);
     for (at, message) in messages.iter().enumerate() {
-        match message.method() {
+        if starts_work(message) {
+            work.is_started = true;
+            if let Some(ids) = &mut work.batch_ids {
+                ids.push((at, message.only_id().map(|id| id_key(id.as_bytes()))));
+            }
+        } else if message.method() == Some(b"notifications/cancelled")
             // One that cannot be read cancels nothing here, and is the server's to reject.
-            Some(b"notifications/cancelled") => {
-                let named = params
-                    .get(at)
-                    .ok()
-                    .flatten()
-                    .and_then(|params| params.cancelled_id);
-                details.cancelled_ids.extend(named.map(id_key));
-            }
-            None | Some(b"subscriptions/listen") => {}
-            Some(_) if message.is_control() => {}
-            Some(_) => {
-                details.starts_work = true;
-                if messages.len() > 1 {
-                    details
-                        .batch_ids
-                        .push((at, message.only_id().map(|id| id_key(id.as_bytes()))));
-                }
-            }
+            && let Ok(Some(params)) = params.get(at)
+        {
+            let details = plan.details.get_or_insert_default();
+            details
+                .cancelled_ids
+                .extend(params.cancelled_id.map(id_key));
         }
     }
     // Unless each has an id of its own, a cheap call's ending could settle a costly call.
-    let enforced =
-        |reservation: &Reservation| !scope.rules[reservation.rule_index as usize].rule.shadow;
-    if details.batch_ids.len() > 1 && details.reservations.iter().any(enforced) {
-        let mut ids: Vec<Option<u128>> = details.batch_ids.iter().map(|&(_, id)| id).collect();
+    let enforced = |reservation: &Reservation| !reservation.entry(scope).rule.shadow;
+    if let Some(ids) = work.batch_ids.as_ref().filter(|ids| ids.len() > 1)
+        && work.reservations.iter().any(enforced)
+    {
+        let mut ids: Vec<Option<u128>> = ids.iter().map(|&(_, id)| id).collect();
         ids.sort_unstable();
         if ids[0].is_none() || ids.windows(2).any(|pair| pair[0] == pair[1]) {
             return Err(RequestError::IdInUse);

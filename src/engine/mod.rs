@@ -20,6 +20,7 @@ mod shortcut;
 mod usage;
 mod waiter;
 mod way;
+mod work;
 
 use std::sync::{Arc, Mutex, Weak};
 

@@ -8,8 +8,9 @@ use super::{
     body::Received,
     charges::{self, ChargeWriter, ban_charge, message_subject},
     context::RequestContext,
-    details::{Details, LazyParams, Source, write_details},
+    details::{Details, LazyParams, Source, describe_messages, find_work},
     settlement::Reservation,
+    work::Work,
 };
 use crate::{
     jsonrpc::{Depth, Message, Messages, Unreadable, argument_cost},
@@ -24,7 +25,10 @@ pub(super) struct Plan {
     pub(super) charges: Charges,
     /// The kind of traffic of the first message.
     pub(super) traffic: BuiltIn,
-    /// Only scopes that are observed, or that follow calls, need more.
+    pub(super) messages: usize,
+    /// Only scopes that follow calls fill this in.
+    pub(super) work: Work,
+    /// Only observed requests and cancellations need more.
     pub(super) details: Option<Box<Details>>,
 }
 
@@ -35,11 +39,13 @@ struct Demand {
 }
 
 impl Plan {
-    #[inline]
+    #[inline(always)]
     pub(super) fn empty() -> Self {
         Self {
             charges: Charges::default(),
             traffic: BuiltIn::Requests,
+            messages: 1,
+            work: Work::default(),
             details: None,
         }
     }
@@ -70,12 +76,10 @@ impl Plan {
         self.charges
             .list
             .retain(|charge| charge.meter == Meter::InFlight || !rules.contains(&charge.rule));
-        if let Some(details) = &mut self.details {
-            let charges = &self.charges.list;
-            details
-                .reservations
-                .retain(|reservation| charges.iter().any(|charge| reservation.is_on(charge)));
-        }
+        let charges = &self.charges.list;
+        self.work
+            .reservations
+            .retain(|reservation| charges.iter().any(|charge| reservation.is_on(charge)));
     }
 }
 
@@ -164,9 +168,7 @@ impl<'a> Planner<'a> {
         source: Source<'_>,
     ) -> Result<(), RequestError> {
         let (engine, scope, head) = (self.engine, self.scope, self.head);
-        if scope.needs.details || plan.details.is_some() {
-            plan.details = scope.needs.details.then(Box::default);
-        }
+        (plan.messages, plan.work, plan.details) = (messages.len(), Work::default(), None);
         let charges = &mut plan.charges;
         (charges.scope, charges.network) = (scope.id, self.context.origin.network());
         charges.list.clear();
@@ -178,7 +180,6 @@ impl<'a> Planner<'a> {
         let writer = ChargeWriter {
             engine,
             scope,
-            tier: tier.as_deref(),
             overrides: head.extensions.get(),
         };
         let mut params = LazyParams::new(source);
@@ -205,19 +206,18 @@ impl<'a> Planner<'a> {
                         Err(error) if !entry.rule.shadow => return Err(error),
                         _ => continue,
                     }
-                    if let Some(details) = &mut plan.details
-                        && demand.units > 0
-                        && entry.rule.reads_responses()
-                    {
-                        details.reservations.push(Reservation::new(
-                            at,
-                            price.rule_index,
-                            demand.subject,
-                            demand.units,
-                        ));
-                    }
                 }
-                writer.message(charges, entry, demand.subject, demand.units, at > 0);
+                let tier = entry.tier_place(tier.as_deref());
+                if entry.rule.reads_responses() && demand.units > 0 {
+                    plan.work.reservations.push(Reservation::new(
+                        at,
+                        entry,
+                        tier,
+                        demand.subject,
+                        demand.units,
+                    ));
+                }
+                writer.message(charges, entry, tier, demand.subject, demand.units, at > 0);
             }
         }
         if !self.context.origin.is_known() {
@@ -232,9 +232,12 @@ impl<'a> Planner<'a> {
         if scope.keys.len() > 1 || messages.len() > 1 {
             charges::sort(charges);
         }
-        match &mut plan.details {
-            Some(details) => write_details(engine, scope, details, messages, &mut params),
-            None => Ok(()),
+        if engine.policy.settings.is_observed() {
+            describe_messages(plan, messages);
+        }
+        match scope.needs.sessions {
+            true => find_work(scope, head, plan, messages, &mut params),
+            false => Ok(()),
         }
     }
 

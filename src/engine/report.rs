@@ -222,7 +222,7 @@ impl<'a> Reporter<'a> {
             traffic: self.plan.traffic,
             method: details.and_then(|details| details.method.as_deref()),
             tool: details.and_then(|details| details.tool.as_deref()),
-            messages: details.map_or(1, |details| details.messages),
+            messages: self.plan.messages,
             units: units
                 .or(windows.map(|charge| charge.units).max())
                 .unwrap_or(0),

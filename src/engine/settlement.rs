@@ -1,13 +1,11 @@
 //! Replaces what was reserved for a call by what it turns out to owe.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
-use super::Engine;
+use super::{Engine, charges::ChargeWriter, context::RequestContext};
 use crate::{
-    policy::{Count, Rule},
-    store::{Change, Charge, ChargeTime, Charges, Meter, Subject},
+    policy::{Count, QuotaOverrides, Scope, ScopeRule, TierPlace},
+    store::{Answer, Change, Charge, ChargeTime, Charges, Meter, Subject},
 };
 
 /// How a request ended.
@@ -25,26 +23,38 @@ pub(super) enum End {
 /// What one message was charged under one rule that reads responses.
 pub(super) struct Reservation {
     message: usize,
-    pub(super) rule_index: u32,
-    pub(super) subject: Subject,
-    reserved: u64,
-    reported: Option<u64>,
-    /// `None` until the request has ended.
+    rule_index: u32,
+    tier: TierPlace,
+    subject: Subject,
+    /// What was reserved, until the call reports its cost.
+    cost: u64,
+    /// What the store holds for it.
+    recorded: u64,
+    is_reported: bool,
+    /// `None` until the message has ended.
     is_paid_for: Option<bool>,
-    /// What the store holds for it, if that has changed since admission.
-    recorded: Option<u64>,
 }
 
+pub(super) type Reservations = SmallVec<[Reservation; 1]>;
+
 impl Reservation {
-    pub(super) fn new(message: usize, rule_index: u32, subject: Subject, units: u64) -> Self {
+    #[inline]
+    pub(super) fn new(
+        message: usize,
+        entry: &ScopeRule,
+        tier: TierPlace,
+        subject: Subject,
+        units: u64,
+    ) -> Self {
         Self {
             message,
-            rule_index,
+            rule_index: entry.index,
+            tier,
             subject,
-            reserved: units,
-            reported: None,
+            cost: units,
+            recorded: if entry.rule.takes_room() { units } else { 0 },
+            is_reported: false,
             is_paid_for: None,
-            recorded: None,
         }
     }
 
@@ -52,131 +62,168 @@ impl Reservation {
         (charge.rule_index, charge.subject) == (self.rule_index, self.subject)
             && charge.meter != Meter::InFlight
     }
+
+    /// With no `message`, it stands for all.
+    #[inline]
+    fn is_for(&self, message: Option<usize>) -> bool {
+        message.is_none_or(|message| message == self.message)
+    }
+
+    #[inline]
+    pub(super) fn entry<'a>(&self, scope: &'a Scope) -> &'a ScopeRule {
+        &scope.rules[self.rule_index as usize]
+    }
 }
 
 /// One request's reservations.
+#[derive(Default)]
 pub(super) struct Settlement {
-    pub(super) engine: Arc<Engine>,
-    pub(super) scope_index: usize,
-    /// What the request paid, and when.
-    pub(super) charges: Charges,
-    pub(super) paid_at: ChargeTime,
-    pub(super) reservations: SmallVec<[Reservation; 1]>,
+    payment: Payment,
+    reservations: Reservations,
+}
+
+/// What it takes to find the counters that a request has paid into.
+#[derive(Default)]
+struct Payment {
+    scope_index: usize,
+    network: u64,
+    overrides: Option<QuotaOverrides>,
+    time: ChargeTime,
 }
 
 impl Settlement {
-    fn rule(&self, reservation: &Reservation) -> &Rule {
-        &self.engine.policy.scopes[self.scope_index].rules[reservation.rule_index as usize].rule
-    }
-
-    pub(super) fn takes_reports(&self) -> bool {
-        self.reservations
-            .iter()
-            .any(|reservation| self.rule(reservation).settles)
+    #[inline(always)]
+    pub(super) fn new(
+        context: &RequestContext,
+        overrides: Option<QuotaOverrides>,
+        paid_at: ChargeTime,
+        reservations: Reservations,
+    ) -> Self {
+        let payment = Payment {
+            scope_index: context.route.index,
+            network: context.origin.network(),
+            overrides,
+            time: paid_at,
+        };
+        Self {
+            payment,
+            reservations,
+        }
     }
 
     /// Takes a reported cost for one message, or else for the first that has none yet. `units` is
     /// `None` for a report that is negative or not a number.
-    pub(super) fn report(&mut self, message: Option<usize>, rule: &str, units: Option<u64>) {
-        let is_named = |reservation: &Reservation| {
-            let own = self.rule(reservation);
-            own.settles
-                && own.name == rule
-                && message.is_none_or(|message| message == reservation.message)
+    #[inline]
+    pub(super) fn report(
+        &mut self,
+        engine: &Engine,
+        message: Option<usize>,
+        rule: &[u8],
+        units: Option<u64>,
+    ) {
+        let Some(units) = units else {
+            return self.ignore(engine, "it is negative or not a number");
         };
-        let unreported = self
-            .reservations
-            .iter()
-            .position(|one| is_named(one) && one.reported.is_none());
-        match (unreported, units) {
-            (_, None) => self.ignore("it is negative or not a number"),
-            (Some(at), Some(_)) => {
-                self.reservations[at].reported = units;
-                self.settle(at);
+        let scope = &engine.policy.scopes[self.payment.scope_index];
+        let mut cause = "it names no rule that settles this call";
+        for reservation in &mut self.reservations {
+            let own = &reservation.entry(scope).rule;
+            if !(reservation.is_for(message) && own.settles && own.name.as_bytes() == rule) {
+                continue;
             }
-            (None, _) if self.reservations.iter().any(is_named) => {
-                self.ignore("the call has already reported one")
+            if !reservation.is_reported {
+                (reservation.cost, reservation.is_reported) = (units, true);
+                return self.payment.settle(engine, reservation);
             }
-            (None, _) => self.ignore("it names no rule that settles this call"),
+            cause = "the call has already reported one";
         }
+        self.ignore(engine, cause);
     }
 
-    pub(super) fn ignore(&self, cause: &str) {
-        let report = &self.engine.policy.scopes[self.scope_index].report;
-        report.ignored_report(cause, self.engine.now());
+    #[cold]
+    pub(super) fn ignore(&self, engine: &Engine, cause: &str) {
+        let report = &engine.policy.scopes[self.payment.scope_index].report;
+        report.ignored_report(cause, engine.now());
     }
 
     /// Ends one message, or else all that have not ended. With `was_abandoned`, the client hung up
     /// or cancelled, which earns no refund.
-    pub(super) fn end(&mut self, message: Option<usize>, end: End, was_abandoned: bool) {
-        for at in 0..self.reservations.len() {
-            let reservation = &self.reservations[at];
-            if reservation.is_paid_for.is_some()
-                || message.is_some_and(|message| message != reservation.message)
-            {
-                continue;
+    #[inline]
+    pub(super) fn end(
+        &mut self,
+        engine: &Engine,
+        message: Option<usize>,
+        end: End,
+        was_abandoned: bool,
+    ) {
+        let scope = &engine.policy.scopes[self.payment.scope_index];
+        let failed = matches!(end, End::Error | End::ServerFailure);
+        for reservation in &mut self.reservations {
+            if reservation.is_paid_for.is_none() && reservation.is_for(message) {
+                reservation.is_paid_for = Some(match reservation.entry(scope).rule.count {
+                    Count::Attempts => true,
+                    Count::Served => was_abandoned || end != End::ServerFailure,
+                    Count::Successes => was_abandoned || !failed,
+                    Count::Failures => failed,
+                });
+                self.payment.settle(engine, reservation);
             }
-            let failed = matches!(end, End::Error | End::ServerFailure);
-            self.reservations[at].is_paid_for = Some(match self.rule(reservation).count {
-                Count::Attempts => true,
-                Count::Served => was_abandoned || end != End::ServerFailure,
-                Count::Successes => was_abandoned || !failed,
-                Count::Failures => failed,
-            });
-            self.settle(at);
+        }
+    }
+}
+
+impl Payment {
+    /// Makes the store hold what a message owes, once it has ended.
+    #[inline]
+    fn settle(&self, engine: &Engine, reservation: &mut Reservation) {
+        let owed = match reservation.is_paid_for {
+            Some(true) => reservation.cost,
+            Some(false) => 0,
+            None => return,
+        };
+        if owed != reservation.recorded {
+            self.record(engine, reservation, owed);
         }
     }
 
-    /// Makes the store hold what a message owes, once it has ended.
-    fn settle(&mut self, at: usize) {
-        let reservation = &self.reservations[at];
-        let Some(is_paid_for) = reservation.is_paid_for else {
-            return;
+    fn record(&self, engine: &Engine, reservation: &mut Reservation, owed: u64) {
+        let scope = &engine.policy.scopes[self.scope_index];
+        let entry = reservation.entry(scope);
+        let recorded = std::mem::replace(&mut reservation.recorded, owed);
+        let mut charges = Charges {
+            scope: scope.id,
+            network: self.network,
+            list: SmallVec::new(),
         };
-        let was_taken = self.rule(reservation).count != Count::Failures;
-        let recorded =
-            reservation
-                .recorded
-                .unwrap_or(if was_taken { reservation.reserved } else { 0 });
-        let owed = if is_paid_for {
-            reservation.reported.unwrap_or(reservation.reserved)
-        } else {
-            0
+        let writer = ChargeWriter {
+            engine,
+            scope,
+            overrides: self.overrides.as_ref(),
         };
-        if owed == recorded {
-            return;
-        }
-        let own = self
-            .charges
-            .list
-            .iter()
-            .filter(|charge| reservation.is_on(charge));
-        let charges = self.charges.with(own.map(|&charge| Charge {
-            units: owed.abs_diff(recorded),
-            ..charge
-        }));
+        let (tier, subject) = (reservation.tier, reservation.subject);
+        writer.windows(&mut charges, entry, tier, subject, owed.abs_diff(recorded));
         let change = match owed > recorded {
             true => Change::Add,
-            false => Change::Refund(was_taken.then_some(self.paid_at)),
+            false => Change::Refund(entry.rule.takes_room().then_some(self.time)),
         };
-        self.engine.adjust(charges, change);
-        self.reservations[at].recorded = Some(owed);
+        engine.adjust(&charges, change);
     }
 }
 
 impl Engine {
     /// Gives back all that a request paid, because it never reached the server.
     pub(super) fn refund_whole(&self, charges: &Charges, paid_at: ChargeTime) {
-        let paid = charges.list.iter().filter(|charge| charge.takes);
-        self.adjust(charges.with(paid.copied()), Change::Refund(Some(paid_at)));
-    }
-
-    /// Changes counters that were charged earlier, and wakes those who wait for a refund.
-    pub(super) fn adjust(&self, mut charges: Charges, change: Change) -> crate::store::Answer<()> {
-        for charge in &mut charges.list {
+        let mut paid = charges.with(charges.list.iter().filter(|charge| charge.takes).copied());
+        for charge in &mut paid.list {
             self.update_calendar(charge);
         }
-        let answer = self.store.adjust(&charges, change);
+        self.adjust(&paid, Change::Refund(Some(paid_at)));
+    }
+
+    /// Changes counters, and wakes those who wait for a refund.
+    #[inline]
+    pub(super) fn adjust(&self, charges: &Charges, change: Change) -> Answer<()> {
+        let answer = self.store.adjust(charges, change);
         let queue = &self.shared.queue;
         if matches!(change, Change::Refund(_)) && !queue.is_empty() {
             charges

@@ -5,45 +5,91 @@
 
 use http::request::Parts;
 
-use super::{Engine, context::RequestContext};
+use super::{
+    Permit,
+    admission::Admission,
+    settlement::Reservation,
+    work::{Work, starts_work},
+};
 use crate::{
+    headers::Transport,
     jsonrpc::Messages,
-    policy::{BuiltIn, QuotaOverrides},
-    store::ChargeTime,
+    policy::{BuiltIn, FixedCharges, QuotaOverrides, TierPlace},
+    store::{Charge, ChargeTime, Lease},
     telemetry::HAS_METRICS,
 };
 
-impl Engine {
+impl Admission<'_> {
     /// Says when the request paid, or `None` if it has paid nothing.
     #[inline(always)]
     pub(super) fn pay_fixed_charges(
         &self,
-        context: &RequestContext,
-        head: &Parts,
+        permit: &mut Option<Permit>,
+        head: &mut Parts,
         messages: &Messages<'_>,
     ) -> Option<ChargeTime> {
-        let (scope, [message]) = (self.scope(context), &*messages.list) else {
+        let (engine, context) = (self.engine, self.context);
+        let (scope, [message]) = (engine.scope(context), &*messages.list) else {
             return None;
         };
-        let needs_a_plan = scope.needs.details
-            || scope.needs.readings
-            || self.may_hold_bans()
-            || self.is_shared
+        let needs_a_plan = scope.needs.readings
+            || engine.may_hold_bans()
             || !context.origin.is_known()
             || head.extensions.get::<QuotaOverrides>().is_some();
         if needs_a_plan {
             return None;
         }
+        let transport = scope.needs.sessions.then(|| Transport::of(&head.headers));
+        // A session must list its calls first, and others may be waiting for the same room.
+        if let Some(transport) = transport
+            && (transport.has_session || !starts_work(message) || !engine.shared.queue.is_empty())
+        {
+            return None;
+        }
         let traffic = BuiltIn::of_message(message, &head.headers)?;
-        let charges = scope.index.fixed_charges(traffic, message)?;
-        let paid_at = self.memory.pay_if_room(scope.id, context.caller, charges)?;
+        let fixed = scope.index.fixed_charges(traffic, message)?;
+        let mut lease = Lease::default();
+        let memory = &engine.memory;
+        let paid_at = memory.pay_if_room(scope.id, context.caller, &fixed.charges, &mut lease)?;
         if HAS_METRICS {
-            for of_rule in charges.chunk_by(|a, b| a.rule_index == b.rule_index) {
+            for of_rule in fixed.charges.chunk_by(|a, b| a.rule_index == b.rule_index) {
                 scope.rules[of_rule[0].rule_index as usize]
                     .report
                     .admitted();
             }
         }
+        if let Some(transport) = transport {
+            self.follow_fixed_charges(permit, head, transport, fixed, lease, paid_at);
+        }
         Some(paid_at)
+    }
+
+    #[inline(never)]
+    fn follow_fixed_charges(
+        &self,
+        permit: &mut Option<Permit>,
+        head: &mut Parts,
+        transport: Transport,
+        fixed: &FixedCharges,
+        lease: Lease,
+        paid_at: ChargeTime,
+    ) {
+        let subject = self.context.caller;
+        let mut work = Work {
+            is_started: true,
+            transport,
+            ..Work::default()
+        };
+        for price in &fixed.reserved {
+            let entry = &self.engine.scope(self.context).rules[price.rule_index as usize];
+            let reservation =
+                Reservation::new(0, entry, TierPlace::default(), subject, price.units.into());
+            work.reservations.push(reservation);
+        }
+        let charges = fixed
+            .charges
+            .iter()
+            .map(|&blank| Charge { subject, ..blank });
+        self.follow(permit, head, &mut work, charges, lease, paid_at);
     }
 }

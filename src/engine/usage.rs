@@ -141,7 +141,7 @@ impl Engine {
             ));
         }
         for (_, charges) in counters {
-            self.adjust(charges, change).get().await?;
+            self.adjust(&charges, change).get().await?;
         }
         Ok(())
     }
@@ -186,10 +186,10 @@ impl Engine {
                 network: origin.network(),
                 ..Charges::default()
             };
+            let tier = caller.tier.as_ref().map(|tier| tier.as_str().as_bytes());
             let writer = ChargeWriter {
                 engine: self,
                 scope,
-                tier: caller.tier.as_ref().map(|tier| tier.as_str().as_bytes()),
                 overrides: caller.overrides.as_ref(),
             };
             let named = rules.iter().filter(|entry| {
@@ -199,12 +199,13 @@ impl Engine {
                     .is_none_or(|name| *name == entry.rule.name)
             });
             for entry in named.clone() {
+                let tier = entry.tier_place(tier);
                 match (which, subject(caller, address, &keys[entry.key_index])) {
                     (Counters::Windows(units), Some(subject)) => {
-                        writer.windows(&mut charges, entry, subject, units)
+                        writer.windows(&mut charges, entry, tier, subject, units)
                     }
                     (Counters::All, Some(subject)) => {
-                        writer.windows(&mut charges, entry, subject, 0);
+                        writer.windows(&mut charges, entry, tier, subject, 0);
                         entry
                             .cap
                             .iter()

@@ -16,7 +16,7 @@ use tower::{BoxError, Service};
 
 use super::{
     RequestBody, ResponseBody,
-    hang_up::{self, Outlasting},
+    followed::{self, Followed},
 };
 use crate::engine::{Answer, Engine, Permit, Way};
 
@@ -35,8 +35,8 @@ pin_project! {
     #[project = StateProjection]
     #[project_replace = OwnedState]
     enum State<S, B, F> {
-        Running { #[pin] future: F, permit: Permit },
-        Outlasting { running: Outlasting<F> },
+        Running { #[pin] future: F },
+        Followed { followed: Followed<F> },
         // Boxed, or every request would pay to move a future with room for a whole request in it.
         Waiting { waiting: Box<Waiting<S, B>> },
         Answered { answer: Option<Answer> },
@@ -49,7 +49,7 @@ pub(super) struct Waiting<S, B> {
     pub(super) head: Parts,
     pub(super) way: Way<B>,
     pub(super) engine: Cow<'static, Arc<Engine>>,
-    pub(super) permit: Option<Permit>,
+    pub(super) is_admitted: bool,
 }
 
 impl<S, B, R> ResponseFuture<S, B>
@@ -67,12 +67,12 @@ where
     }
 
     #[inline]
-    pub(super) fn running(future: S::Future, permit: Permit) -> Self {
-        let state = match permit.outlasts_client() {
-            true => State::Outlasting {
-                running: hang_up::future(future, permit),
+    pub(super) fn running(future: S::Future, permit: Option<Permit>) -> Self {
+        let state = match permit {
+            Some(permit) => State::Followed {
+                followed: followed::future(future, permit),
             },
-            false => State::Running { future, permit },
+            None => State::Running { future },
         };
         Self { state }
     }
@@ -96,31 +96,25 @@ where
             head,
             way,
             engine,
-            permit,
+            is_admitted,
         } = &mut **waiting;
-        let verdict = match permit.take() {
-            Some(permit) => Ok(permit),
-            None => ready!(way.poll(Some(cx.waker()), head, engine)),
-        };
-        let mut permit = match verdict {
-            Err(answer) => {
+        if !*is_admitted && let Err(answer) = ready!(way.poll(Some(cx.waker()), head, engine)) {
+            self.set(Self::answered(answer));
+            return Poll::Ready(Ok(()));
+        }
+        *is_admitted = true;
+        match inner.poll_ready(cx) {
+            Poll::Ready(Ok(())) => {}
+            Poll::Ready(Err(error)) => {
+                way.permit.iter_mut().for_each(Permit::fail);
+                return Poll::Ready(Err(error));
+            }
+            Poll::Pending => {
+                let answer = ready!(way.poll_until_forwarded(cx.waker(), head, engine));
                 self.set(Self::answered(answer));
                 return Poll::Ready(Ok(()));
             }
-            Ok(given) => match inner.poll_ready(cx) {
-                Poll::Ready(Ok(())) => given,
-                Poll::Ready(Err(error)) => {
-                    given.fail();
-                    return Poll::Ready(Err(error));
-                }
-                Poll::Pending => {
-                    *permit = Some(given);
-                    let answer = ready!(way.poll_until_forwarded(cx.waker(), head, engine));
-                    self.set(Self::answered(answer));
-                    return Poll::Ready(Ok(()));
-                }
-            },
-        };
+        }
         let state = self.as_mut().project().state;
         if let OwnedState::Waiting { waiting } =
             state.project_replace(State::Answered { answer: None })
@@ -132,10 +126,10 @@ where
                 engine,
                 ..
             } = *waiting;
-            let body = RequestBody(way.forward(&engine, &mut permit));
+            let body = RequestBody(way.forward(&engine));
             self.set(Self::running(
                 inner.call(Request::from_parts(head, body)),
-                permit,
+                way.permit.take(),
             ));
         }
         Poll::Ready(Ok(()))
@@ -156,24 +150,26 @@ where
             ready!(self.as_mut().poll_waiting(cx))?;
         }
         let (future, permit) = match self.as_mut().project().state.project() {
-            StateProjection::Running { future, permit } => (future, permit),
-            StateProjection::Outlasting { running } => running.parts(),
+            StateProjection::Running { future } => {
+                return future
+                    .poll(cx)
+                    .map_ok(|response| response.map(ResponseBody::forward));
+            }
+            StateProjection::Followed { followed } => followed.parts(),
             StateProjection::Answered { answer } if answer.is_some() => {
                 return Poll::Ready(Ok(answer.take().unwrap_or_default().map(ResponseBody::own)));
             }
             _ => panic!("a future must not be polled after it is ready"),
         };
         match future.poll(cx) {
-            Poll::Ready(Ok(response)) => {
-                Poll::Ready(Ok(ResponseBody::forward(response, std::mem::take(permit))))
-            }
+            Poll::Ready(Ok(response)) => Poll::Ready(Ok(ResponseBody::follow(response, permit))),
             Poll::Ready(Err(error)) => {
-                std::mem::take(permit).fail();
+                permit.fail();
                 Poll::Ready(Err(error))
             }
             Poll::Pending => {
                 let answer = ready!(permit.poll_abort(cx));
-                *permit = Permit::default();
+                permit.release();
                 // This drops the inner future, and with it the request's body.
                 self.set(Self {
                     state: State::Answered { answer: None },

@@ -1,8 +1,8 @@
 //! The layer, its service, future and bodies: the only place that knows tower.
 
+mod followed;
 mod future;
 mod handle;
-mod hang_up;
 mod layer;
 mod peer;
 mod request_body;

@@ -12,7 +12,7 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::Full;
 use pin_project_lite::pin_project;
 
-use super::hang_up::{self, Outlasting};
+use super::followed::{self, Followed};
 use crate::engine::Permit;
 
 pin_project! {
@@ -27,37 +27,39 @@ pin_project! {
 pin_project! {
     #[project = SourceProjection]
     enum Source<B> {
-        Forwarded { #[pin] body: B, permit: Permit },
-        Outlasting { running: Outlasting<B> },
+        Forwarded { #[pin] body: B },
+        Followed { followed: Followed<B> },
         Own { #[pin] body: Full<Bytes> },
     }
 }
 
 impl<B: Body<Data = Bytes> + Send + 'static> ResponseBody<B> {
-    /// The inner service's response, which holds the permit until its body ends.
+    /// The inner service's response, which takes over the permit until its body ends.
     #[inline]
-    pub(super) fn forward(response: Response<B>, mut permit: Permit) -> Response<Self> {
-        if permit.is_empty() {
-            return response.map(|body| Self {
-                source: Source::Forwarded { body, permit },
-            });
-        }
+    pub(super) fn follow(response: Response<B>, permit: &mut Permit) -> Response<Self> {
         let (mut head, body) = response.into_parts();
         permit.see_head(&mut head);
         if body.is_end_stream() {
             permit.see_end(false);
         }
-        let source = match permit.outlasts_client() {
-            true => Source::Outlasting {
-                running: hang_up::body(body, permit),
+        let source = match permit.is_empty() {
+            true => Source::Forwarded { body },
+            false => Source::Followed {
+                followed: followed::body(body, std::mem::take(permit)),
             },
-            false => Source::Forwarded { body, permit },
         };
         Response::from_parts(head, Self { source })
     }
 }
 
 impl<B> ResponseBody<B> {
+    #[inline]
+    pub(super) fn forward(body: B) -> Self {
+        Self {
+            source: Source::Forwarded { body },
+        }
+    }
+
     pub(super) fn own(bytes: Bytes) -> Self {
         Self {
             source: Source::Own {
@@ -81,12 +83,12 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
             SourceProjection::Own { body } => {
                 return body.poll_frame(cx).map_err(|never| match never {});
             }
-            SourceProjection::Forwarded { body, permit } if permit.is_empty() => {
-                return body.poll_frame(cx);
-            }
-            SourceProjection::Forwarded { body, permit } => (body, permit),
-            SourceProjection::Outlasting { running } => running.parts(),
+            SourceProjection::Forwarded { body } => return body.poll_frame(cx),
+            SourceProjection::Followed { followed } => followed.parts(),
         };
+        if permit.is_empty() {
+            return body.poll_frame(cx);
+        }
         if permit.poll_cut_off(cx).is_pending() {
             return poll_frame_under(permit, body, cx);
         }
@@ -99,8 +101,8 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     #[inline]
     fn is_end_stream(&self) -> bool {
         match &self.source {
-            Source::Forwarded { body, .. } => body.is_end_stream(),
-            Source::Outlasting { running } => running.get().is_end_stream(),
+            Source::Forwarded { body } => body.is_end_stream(),
+            Source::Followed { followed } => followed.get().is_end_stream(),
             Source::Own { body } => body.is_end_stream(),
         }
     }
@@ -108,14 +110,15 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     #[inline]
     fn size_hint(&self) -> SizeHint {
         match &self.source {
-            Source::Forwarded { body, .. } => body.size_hint(),
-            Source::Outlasting { running } => running.get().size_hint(),
+            Source::Forwarded { body } => body.size_hint(),
+            Source::Followed { followed } => followed.get().size_hint(),
             Source::Own { body } => body.size_hint(),
         }
     }
 }
 
 /// Polls a response's body, and shows the permit what comes.
+#[inline]
 pub(super) fn poll_frame_under<B: Body<Data = Bytes>>(
     permit: &mut Permit,
     mut body: Pin<&mut B>,

@@ -11,7 +11,7 @@ use http_body::Body;
 use tower::{BoxError, Service};
 
 use super::{Handle, RequestBody, ResponseBody, ResponseFuture, future::Waiting};
-use crate::engine::{Forwarded, Permit, Way};
+use crate::engine::{Forwarded, Way};
 
 /// A service behind a [`McpRateLimitLayer`](crate::McpRateLimitLayer).
 ///
@@ -43,15 +43,15 @@ where
         let engine = self.handle.engine();
         let Some(route) = engine.route(&request) else {
             let request = request.map(|body| RequestBody(Forwarded::Untouched(body)));
-            return ResponseFuture::running(self.inner.call(request), Permit::default());
+            return ResponseFuture::running(self.inner.call(request), None);
         };
         let (mut head, body) = request.into_parts();
         let mut way = Way::new(&engine, route, &head, body);
         let answer = match way.poll(None, &mut head, &mut Cow::Borrowed(&engine)) {
-            Poll::Ready(Ok(mut permit)) => {
-                let body = RequestBody(way.forward(&engine, &mut permit));
+            Poll::Ready(Ok(())) => {
+                let body = RequestBody(way.forward(&engine));
                 let future = self.inner.call(Request::from_parts(head, body));
-                return ResponseFuture::running(future, permit);
+                return ResponseFuture::running(future, way.permit.take());
             }
             Poll::Ready(Err(answer)) => Some(answer),
             Poll::Pending => None,
@@ -66,7 +66,7 @@ where
                 head,
                 way,
                 engine: Cow::Owned(arc_swap::Guard::into_inner(engine)),
-                permit: None,
+                is_admitted: false,
             }),
         }
     }

@@ -20,7 +20,28 @@ pub(crate) struct Price {
 #[derive(Debug)]
 struct Prices {
     list: Vec<Price>,
-    fixed_charges: Option<Vec<Charge>>,
+    fixed_charges: Option<FixedCharges>,
+}
+
+/// What a message owes, where that is the same for every request that holds it.
+#[derive(Debug)]
+pub(crate) struct FixedCharges {
+    /// They have no subject yet.
+    pub(crate) charges: Vec<Charge>,
+    /// The prices that the message's ending can change.
+    pub(crate) reserved: Vec<Price>,
+}
+
+impl FixedCharges {
+    fn new(entries: &[ScopeRule], prices: &[Price]) -> Option<Self> {
+        let (mut charges, mut reserved) = (Vec::with_capacity(prices.len()), Vec::new());
+        for &price in prices {
+            let entry = &entries[price.rule_index as usize];
+            charges.extend(entry.fixed_charges(price.units)?);
+            reserved.extend(entry.rule.reads_responses().then_some(price));
+        }
+        Some(Self { charges, reserved })
+    }
 }
 
 type PricesByName = HashMap<Box<[u8]>, Prices, RandomState>;
@@ -50,11 +71,8 @@ impl RuleIndex {
                 Some(Price { rule_index, units })
             };
             let list: Vec<Price> = numbered().filter_map(price).collect();
-            let fixed =
-                |price: &Price| entries[price.rule_index as usize].fixed_charges(price.units);
-            let fixed: Option<Vec<Vec<Charge>>> = list.iter().map(fixed).collect();
             Prices {
-                fixed_charges: fixed.map(|of_rules| of_rules.concat()),
+                fixed_charges: FixedCharges::new(entries, &list),
                 list,
             }
         };
@@ -99,14 +117,13 @@ impl RuleIndex {
         prices
     }
 
-    /// The message's charges, with no subject, if they are the same for every request that holds it.
     #[inline(always)]
     pub(crate) fn fixed_charges(
         &self,
         traffic: BuiltIn,
         message: &Message<'_>,
-    ) -> Option<&[Charge]> {
-        let charges = self.find(traffic, message).fixed_charges.as_deref();
+    ) -> Option<&FixedCharges> {
+        let charges = self.find(traffic, message).fixed_charges.as_ref();
         charges.filter(|_| traffic == BuiltIn::ToolCalls || self.method_rules.is_empty())
     }
 

@@ -33,8 +33,9 @@ pub use self::{
 pub use self::{config::ConfigError, quota_text::ParseQuotaError};
 pub(crate) use self::{
     endpoint::GENERAL,
+    index::FixedCharges,
     scope::{Policy, Scope},
-    scope_rule::{ScopeKey, ScopeRule, Sharing},
+    scope_rule::{ScopeKey, ScopeRule, Sharing, TierPlace},
     settings::{BodyLimits, Settings},
     store::StoreSettings,
 };

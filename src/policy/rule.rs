@@ -292,7 +292,14 @@ impl Rule {
         self.tool_patterns().map(|tool| tool.text.as_str())
     }
 
+    /// Whether admission takes a call's units, rather than only needing room for them.
+    #[inline]
+    pub(crate) fn takes_room(&self) -> bool {
+        self.count != Count::Failures
+    }
+
     /// Whether what a call pays depends on how it ends.
+    #[inline]
     pub(crate) fn reads_responses(&self) -> bool {
         self.settles || self.count != Count::Attempts
     }

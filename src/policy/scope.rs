@@ -58,9 +58,7 @@ pub(crate) struct Needs {
     pub(crate) results: bool,
     /// Whether calls are followed after admission or wait for it, so that cancelling one matters.
     pub(crate) sessions: bool,
-    /// More of a request than its charges, for `sessions` or for an observer.
-    pub(crate) details: bool,
-    /// What is left of each limit, even after a request has been admitted.
+    /// The store's readings even for an admitted request: for its headers, its handler or observers.
     pub(crate) readings: bool,
 }
 
@@ -151,8 +149,9 @@ impl Scope {
                         && (rule.settles || matches!(rule.count, Count::Served | Count::Successes))
                 }),
                 sessions,
-                details: sessions || builder.settings.is_observed(),
-                readings: builder.settings.rate_limit_headers || builder.settings.expose_usage,
+                readings: builder.settings.rate_limit_headers
+                    || builder.settings.expose_usage
+                    || builder.settings.is_observed(),
             },
             prefilter: can_prefilter
                 .then(|| ToolNamePrefilter::new(active().flat_map(Rule::named_tools)))

@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::atomic::AtomicBool};
 use smallvec::SmallVec;
 
 use super::{
-    BuiltIn, Count, Quota, QuotaOverrides, Rule,
+    BuiltIn, Quota, QuotaOverrides, Rule,
     quota::{Period, limit_on},
 };
 use crate::{
@@ -34,7 +34,7 @@ pub(crate) struct ScopeRule {
     pub(crate) reads_arguments: bool,
     /// Whether a call can owe less, or on another counter, than one of an unknown tool would.
     pub(crate) depends_on_call: bool,
-    /// Whether each message that it covers owes its price, by the endpoint's key, however it ends.
+    /// Whether each message that it covers owes its price, by the endpoint's key.
     pub(crate) is_plain: bool,
     pub(crate) sharing: Sharing,
     pub(crate) label: RuleLabel,
@@ -45,6 +45,10 @@ pub(crate) struct ScopeRule {
     /// A blank charge for the cap on requests in flight.
     pub(crate) cap: Option<Charge>,
 }
+
+/// A tier's place among one rule's. The default stands for the rule's base quotas.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct TierPlace(u32);
 
 /// Whom a caller shares a rule's limits with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,10 +106,7 @@ impl ScopeRule {
                 .and_then(|(pointer, default)| Some((Pointer::parse(pointer)?, *default))),
             reads_arguments,
             depends_on_call,
-            is_plain: key_index == 0
-                && rule.conditions.is_empty()
-                && !depends_on_call
-                && !rule.reads_responses(),
+            is_plain: key_index == 0 && rule.conditions.is_empty() && !depends_on_call,
             sharing,
             label: RuleLabel::new(&rule.name, rule.message.as_deref(), reach, counts_units),
             report: RuleReport::new(scope, &rule.name),
@@ -134,7 +135,7 @@ impl ScopeRule {
             meter,
             limit,
             units: 0,
-            takes: meter == Meter::InFlight || self.rule.count != Count::Failures,
+            takes: meter == Meter::InFlight || self.rule.takes_room(),
             shadow: self.rule.shadow,
             rule_index: self.index,
         }
@@ -157,25 +158,31 @@ impl ScopeRule {
         periods.iter().map(window).collect()
     }
 
-    /// What a message at this price owes, if that is the same for every request and is over once it
-    /// has been paid.
-    pub(super) fn fixed_charges(&self, units: u32) -> Option<Vec<Charge>> {
-        let is_fixed = self.is_plain && self.rule.tiers.is_empty() && self.cap.is_none();
-        let priced = |blank: &Charge| {
-            let charge = Charge {
+    /// What a message at this price owes, if that is the same for every request.
+    pub(super) fn fixed_charges(&self, units: u32) -> Option<impl Iterator<Item = Charge>> {
+        let windows = self.windows(TierPlace::default());
+        let is_fixed = |blank: &Charge| blank.takes && matches!(blank.meter, Meter::Sliding { .. });
+        let priced = |units: u32| {
+            move |&blank: &Charge| Charge {
                 units: units.into(),
-                ..*blank
-            };
-            matches!(blank.meter, Meter::Sliding { .. }).then_some(charge)
+                ..blank
+            }
         };
-        is_fixed.then(|| self.windows(None).iter().map(priced).collect())?
+        let charges = windows.iter().map(priced(units));
+        (self.is_plain && self.rule.tiers.is_empty() && windows.iter().all(is_fixed))
+            .then(|| charges.chain(self.cap.iter().map(priced(1))))
+    }
+
+    #[inline]
+    pub(crate) fn tier_place(&self, tier: Option<&[u8]>) -> TierPlace {
+        let at = tier.and_then(|tier| self.rule.tier_index(tier));
+        TierPlace(at.map_or(0, |at| at as u32 + 1))
     }
 
     /// The windows for a caller in this tier.
     #[inline]
-    pub(crate) fn windows(&self, tier: Option<&[u8]>) -> &[Charge] {
-        let tier = tier.and_then(|tier| self.rule.tier_index(tier));
-        &self.windows[tier.map_or(0, |at| at + 1)]
+    pub(crate) fn windows(&self, tier: TierPlace) -> &[Charge] {
+        &self.windows[tier.0 as usize]
     }
 
     /// The windows for a caller with quotas of its own, if those bear on this rule. `rules` are the

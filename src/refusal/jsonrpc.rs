@@ -1,15 +1,13 @@
 //! Answers that an MCP client can read.
 
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::{HeaderMap, StatusCode};
 use smallvec::SmallVec;
 
 use super::{
     Denial, JSON, RefusalStyle, Rendered, Responder, append,
     text::{Reader, text},
 };
-use crate::headers::lines;
-
-pub(crate) static PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
+use crate::headers::Transport;
 
 /// A batch whose errors would take more bytes than this gets one error without an id.
 const LARGEST_ANSWER: usize = 64 << 10;
@@ -119,16 +117,11 @@ fn code(
             .or((style != RefusalStyle::Http429).then_some(status)),
         Denial::Error(error) => error.code(),
     };
-    fixed.unwrap_or_else(|| if is_modern(request) { status } else { -32000 })
-}
-
-/// Whether the request speaks MCP 2026-07-28 or later, which retires the code -32000, and in which
-/// hanging up cancels a call. Revisions are dates, so they sort as text.
-pub(crate) fn is_modern(request: &HeaderMap) -> bool {
-    let mut lines = lines(request, &PROTOCOL_VERSION);
-    let (Some(version), None) = (lines.next(), lines.next()) else {
-        return false;
-    };
-    let version = version.trim_ascii();
-    version.first().is_some_and(u8::is_ascii_digit) && version >= b"2026-07-28".as_slice()
+    fixed.unwrap_or_else(|| {
+        if Transport::of(request).is_modern {
+            status
+        } else {
+            -32000
+        }
+    })
 }

@@ -21,7 +21,7 @@ pub(crate) use self::{
     denial::Denial,
     error::RequestError,
     fields::Fields,
-    jsonrpc::{Addressee, PROTOCOL_VERSION, Requests, is_modern},
+    jsonrpc::{Addressee, Requests},
     status::{LimitStatus, Reach, RuleLabel},
 };
 use crate::{

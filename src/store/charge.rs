@@ -1,5 +1,7 @@
 //! What a store is asked, and what it answers. Times are in nanoseconds unless they say otherwise.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use crate::calendar::CalendarWindow;
@@ -155,12 +157,16 @@ pub(crate) struct ChargeTime {
 
 /// The slots that a request holds under caps on calls in flight. Dropping it releases them.
 #[derive(Default)]
-pub(crate) struct Lease(Option<Box<dyn Send + Sync>>);
+pub(crate) struct Lease(Option<Arc<dyn Send + Sync>>);
 
 impl Lease {
     /// Adds a value whose `Drop` releases slots.
-    pub(super) fn add(&mut self, guard: impl Send + Sync + 'static) {
-        self.0 = Some(Box::new((guard, self.0.take())));
+    #[inline]
+    pub(super) fn add(&mut self, guard: Arc<dyn Send + Sync>) {
+        self.0 = Some(match self.0.take() {
+            Some(earlier) => Arc::new((guard, earlier)),
+            None => guard,
+        });
     }
 
     #[inline]

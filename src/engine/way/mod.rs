@@ -40,8 +40,8 @@ use crate::{
 /// The layer's own response.
 pub(crate) type Answer = Box<Response<Bytes>>;
 
-/// Forward the request with this permit, or answer it.
-type Verdict = Result<Permit, Answer>;
+/// Forward the request, or answer it.
+type Verdict = Result<(), Answer>;
 
 /// Go on with a step, or stop: with a verdict, or until the task is woken.
 type Flow = ControlFlow<Poll<Verdict>, Step>;
@@ -63,6 +63,8 @@ pub(crate) struct Way<B> {
     body: BodyReader<B>,
     plan: Plan,
     paid_at: ChargeTime,
+    /// What the request holds once it has been admitted, if anything.
+    pub(crate) permit: Option<Permit>,
     detour: Option<Box<Detour>>,
 }
 
@@ -214,14 +216,19 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
         };
         // The inner service may be slow to take a large body, and until then it counts.
         let needs_share = len > limits.small_upload_size;
+        let admission = Admission {
+            engine,
+            context: &self.context,
+            body: Some(body),
+        };
         // Most requests owe charges that the policy already holds, and can pay them here and now.
         if read.is_ok()
             && !needs_share
             && self.detour.is_none()
-            && let Some(paid_at) = engine.pay_fixed_charges(&self.context, head, &messages)
+            && let Some(paid_at) = admission.pay_fixed_charges(&mut self.permit, head, &messages)
         {
             self.paid_at = paid_at;
-            return Break(Poll::Ready(Ok(Permit::default())));
+            return Break(Poll::Ready(Ok(())));
         }
         let planned = read.map_err(RequestError::from).and_then(|()| {
             Planner::new(engine, &self.context, head).plan_body(&mut self.plan, body, &messages)
@@ -237,16 +244,11 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
         {
             waiter.keep_lines_of(scope, &self.plan.charges);
         }
-        let admission = Admission {
-            engine,
-            context: &self.context,
-            body: Some(body),
-        };
-        if let Some(details) = self.plan.details.as_mut().filter(|_| scope.needs.sessions) {
-            match admission.register(head, details) {
-                Ok(call) => details.call = call,
-                Err(error) => return self.fail(head, engine, error),
-            }
+        if self.plan.work.is_started
+            && self.plan.work.transport.has_session
+            && let Err(error) = admission.register(head, &mut self.plan.work)
+        {
+            return self.fail(head, engine, error);
         }
         if needs_share && let Poll::Ready(error) = self.poll_bounds(Waker::noop(), true, engine) {
             return self.fail(head, engine, error);
@@ -329,12 +331,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             context: &self.context,
             body: self.body.progress.held(),
         };
-        Break(Poll::Ready(Ok(admission.admit(
-            head,
-            &mut self.plan,
-            receipt,
-            all_paid,
-        ))))
+        admission.admit(&mut self.permit, head, &mut self.plan, receipt, all_paid);
+        Break(Poll::Ready(Ok(())))
     }
 
     #[inline(never)]
@@ -400,10 +398,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
 
     /// Gives the body for the inner service. The permit goes on watching its share of the memory.
     #[inline(always)]
-    pub(crate) fn forward(&mut self, engine: &Arc<Engine>, permit: &mut Permit) -> Forwarded<B> {
+    pub(crate) fn forward(&mut self, engine: &Arc<Engine>) -> Forwarded<B> {
         let body = self.body.forward(&engine.policy.settings.bodies);
         if let Forwarded::Held(received, Some(share)) = &body {
-            permit.held(engine, &self.context).large_body = Some(Box::new(LargeBody {
+            self.permit.get_or_insert_default().extras().large_body = Some(Box::new(LargeBody {
+                engine: Arc::clone(engine),
+                scope_index: self.context.route.index,
                 evicted: Arc::clone(&share.evicted),
                 charges: std::mem::take(&mut self.plan.charges),
                 paid_at: self.paid_at,
@@ -423,6 +423,7 @@ impl<B> Way<B> {
             body: BodyReader::new(body),
             plan: Plan::empty(),
             paid_at: ChargeTime::default(),
+            permit: None,
             detour: None,
         }
     }

@@ -11,7 +11,7 @@ use http::request::Parts;
 use super::{Answer, Flow, Step, Verdict, Way};
 use crate::{
     engine::{
-        Engine, Permit,
+        Engine,
         plan::{Planner, read_messages},
         screen::{Refused, Screening},
     },
@@ -100,7 +100,7 @@ impl<B> Way<B> {
         if let Some(info) = reporter.info(&[]) {
             head.extensions.insert(info);
         }
-        Break(Poll::Ready(Ok(Permit::default())))
+        Break(Poll::Ready(Ok(())))
     }
 
     #[inline]
@@ -120,13 +120,8 @@ impl<B> Way<B> {
         head: &Parts,
         engine: &Engine,
     ) -> Check {
-        let call = self
-            .plan
-            .details
-            .as_ref()
-            .and_then(|details| details.call.as_ref());
-        match task.zip(call) {
-            Some((task, call)) if call.cancelled.poll(&Context::from_waker(task)).is_ready() => {
+        match task.zip(self.plan.work.call.as_ref()) {
+            Some((task, call)) if call.poll_cancelled(&Context::from_waker(task)).is_ready() => {
                 self.answer_error(head, engine, &RequestError::Cancelled)
             }
             _ => Continue(()),

@@ -17,6 +17,7 @@ pub(crate) struct ResponseReader {
 }
 
 impl ResponseReader {
+    #[inline]
     pub(crate) fn new(is_event_stream: bool) -> Self {
         Self {
             events: is_event_stream.then(EventStream::default),
@@ -54,12 +55,9 @@ impl Ending<'_> {
     /// The members of `result._meta["mcp-rate-limit/cost"]`: the name of a rule, and its units
     /// rounded up. The units are `None` if they are negative or no number. A report that is no
     /// object gives one `("", None)`.
-    pub(crate) fn costs(&self) -> impl Iterator<Item = (&str, Option<u64>)> {
-        let mut names = &self.report.names[..];
-        self.report.costs.iter().map(move |&(name_len, units)| {
-            let name = names.split_off(..name_len).unwrap_or_default();
-            (str::from_utf8(name).unwrap_or_default(), units)
-        })
+    #[inline]
+    pub(crate) fn costs(&self) -> impl Iterator<Item = (&[u8], Option<u64>)> {
+        self.report.0.iter().map(|(name, units)| (&**name, *units))
     }
 }
 
@@ -73,39 +71,32 @@ pub(crate) enum EndingKind {
     },
 }
 
-/// The costs that one result reports. The usual report needs no allocation.
+/// The rules' names and the units that one result reports. The usual report needs no allocation.
 #[derive(Debug, Default)]
-struct CostReport {
-    /// The rules' names, one after another.
-    names: SmallVec<[u8; 32]>,
-    /// The length of each name, and its units.
-    costs: SmallVec<[(usize, Option<u64>); 2]>,
-}
+struct CostReport(SmallVec<[(RuleName, Option<u64>); 2]>);
+
+type RuleName = SmallVec<[u8; 24]>;
 
 impl CostReport {
     /// Members beyond these are ignored.
     const MOST_COSTS: usize = 256;
 
     /// Adds a rule whose units are yet to be read, and says whether there was room for it.
+    #[inline]
     fn add_rule(&mut self, name: &[u8]) -> bool {
-        let has_room = self.costs.len() < Self::MOST_COSTS;
+        let has_room = self.0.len() < Self::MOST_COSTS;
         if has_room {
             // No rule has so long a name.
             let name = if name.len() > 256 { &[] } else { name };
-            self.names.extend_from_slice(name);
-            self.costs.push((name.len(), None));
+            self.0.push((RuleName::from_slice(name), None));
         }
         has_room
     }
 
+    #[inline]
     fn set_last_units(&mut self, units: Option<u64>) {
-        if let Some((_, last)) = self.costs.last_mut() {
+        if let Some((_, last)) = self.0.last_mut() {
             *last = units;
         }
-    }
-
-    fn clear(&mut self) {
-        self.names.clear();
-        self.costs.clear();
     }
 }

@@ -17,23 +17,33 @@ pub(super) struct Scanner {
 
 impl Scanner {
     pub(super) fn feed(&mut self, mut bytes: &[u8], on_ending: &mut dyn FnMut(Ending<'_>)) {
-        let state = &mut self.state;
-        // The opening that servers really write takes one comparison.
-        if state.place == Place::Start
-            && self.tokenizer.is_between_tokens()
-            && let Some(rest) = bytes
-                .trim_ascii_start()
-                .strip_prefix(br#"{"jsonrpc":"2.0","id":"#)
-        {
-            state.open(true);
-            (state.member, bytes) = (Some(Member::Id), rest);
+        let Self { tokenizer, state } = self;
+        if !tokenizer.is_between_tokens() {
+            let Some((token, rest)) = tokenizer.finish(bytes) else {
+                return;
+            };
+            if state.skipped_depth == 0 {
+                state.take(token, on_ending);
+            }
+            tokenizer.restart();
+            bytes = rest;
         }
-        if state.place != Place::Finished {
-            self.tokenizer.feed(
-                bytes,
-                #[inline(always)]
-                |token| state.take(token, on_ending),
-            );
+        while state.place != Place::Finished {
+            let rest = if state.skipped_depth > 0 {
+                tokenizer.skip_containers(bytes, &mut state.skipped_depth)
+            } else if let Some(rest) = state.take_usual_tokens(bytes) {
+                Some(rest)
+            } else {
+                tokenizer.next(bytes).map(
+                    #[inline(always)]
+                    |(token, rest)| {
+                        state.take(token, on_ending);
+                        rest
+                    },
+                )
+            };
+            let Some(rest) = rest else { return };
+            bytes = rest;
         }
     }
 
@@ -83,7 +93,7 @@ struct State {
     /// How many containers are open inside a value that is being skipped.
     skipped_depth: u64,
 
-    id: SmallVec<[u8; 64]>,
+    id: SmallVec<[u8; 40]>,
     has_method: bool,
     /// `None` until the message has a result or an error.
     kind: Option<EndingKind>,
@@ -91,16 +101,43 @@ struct State {
 }
 
 impl State {
+    /// Takes several tokens with one comparison, if they are written as real servers do.
+    #[inline(always)]
+    fn take_usual_tokens<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let rest: &[u8];
+        match self.place {
+            _ if self.member.is_some() => return None,
+            Place::Start => {
+                rest = bytes
+                    .trim_ascii_start()
+                    .strip_prefix(br#"{"jsonrpc":"2.0","id":"#)?;
+                self.open_message();
+                self.member = Some(Member::Id);
+            }
+            Place::Message => {
+                rest = bytes.strip_prefix(br#""result":{"#)?;
+                self.read_value(Member::Result, &[]);
+                self.place = Place::Result;
+            }
+            Place::Result if bytes.starts_with(br#""content":["#) => {
+                rest = &bytes[br#""content":["#.len()..];
+                self.skipped_depth = 1;
+            }
+            Place::Result => {
+                rest = bytes.strip_prefix(br#""_meta":{"mcp-rate-limit/cost":{"#)?;
+                self.place = Place::Costs;
+            }
+            _ => return None,
+        }
+        Some(rest)
+    }
+
     #[inline(always)]
     fn take(&mut self, token: Token<'_>, on_ending: &mut dyn FnMut(Ending<'_>)) {
-        match (token, self.skipped_depth) {
-            (Token::Scalar(_), 1..) => {}
-            (Token::Open { .. }, 1..) => self.skipped_depth += 1,
-            (Token::Close, 1..) => self.skipped_depth -= 1,
-            (Token::Open { is_object }, 0) => self.open(is_object),
-            (Token::Close, 0) => self.close(on_ending),
-            (Token::Scalar(scalar), 0) => match self.member.take() {
-                Some(Member::Other) => {}
+        match token {
+            Token::Open { is_object } => self.open(is_object),
+            Token::Close => self.close(on_ending),
+            Token::Scalar(scalar) => match self.member.take() {
                 Some(member) => self.read_value(member, scalar),
                 None => self.read_key(scalar),
             },
@@ -109,23 +146,21 @@ impl State {
 
     #[inline(always)]
     fn read_key(&mut self, token: &[u8]) {
-        if let [b'"', key @ .., b'"'] = token {
-            self.member = known_member(self.place, key);
-        }
-        if self.member.is_none() {
-            self.read_other_key(token);
-        }
-    }
-
-    /// Reads a key that is unknown, escaped or the name of a rule.
-    fn read_other_key(&mut self, token: &[u8]) {
         let key = Text::of(token).unwrap_or_default().decode();
-        self.member = Some(match self.place {
-            Place::Costs if self.report.add_rule(&key) => Member::Units,
-            Place::Batch => return,
+        self.member = Some(match (self.place, &*key) {
+            (Place::Costs, name) if self.report.add_rule(name) => Member::Units,
+            (Place::Batch, _) => return,
             // The document is text, such as an error page.
-            Place::Start | Place::Finished => return self.place = Place::Finished,
-            place => known_member(place, &key).unwrap_or(Member::Other),
+            (Place::Start | Place::Finished, _) => return self.place = Place::Finished,
+            (Place::Message, b"id") => Member::Id,
+            (Place::Message, b"method") => Member::Method,
+            (Place::Message, b"result") => Member::Result,
+            (Place::Message, b"error") => Member::Error,
+            (Place::Error, b"code") => Member::Code,
+            (Place::Result, b"isError") => Member::IsError,
+            (Place::Result, b"_meta") => Member::Meta,
+            (Place::Meta, b"mcp-rate-limit/cost") => Member::Costs,
+            _ => Member::Other,
         });
     }
 
@@ -133,10 +168,7 @@ impl State {
     #[inline(always)]
     fn read_value(&mut self, member: Member, value: &[u8]) {
         match (member, value) {
-            (Member::Id, [b'"' | b'-' | b'0'..=b'9', ..]) => {
-                self.id.clear();
-                self.id.extend_from_slice(value);
-            }
+            (Member::Id, [b'"' | b'-' | b'0'..=b'9', ..]) => self.id = SmallVec::from_slice(value),
             (Member::Result, _) => _ = self.kind.get_or_insert(EndingKind::Success),
             // Some serializers write every field, and null for those that are not set.
             (Member::Method | Member::Error, b"null") => {}
@@ -158,13 +190,7 @@ impl State {
         let member = self.member.take().unwrap_or(Member::Other);
         let inner = match (self.place, member, is_object) {
             (Place::Start, _, false) => Some(Place::Batch),
-            (Place::Start | Place::Batch, _, true) => {
-                self.is_batch = self.place == Place::Batch;
-                (self.has_method, self.kind) = (false, None);
-                self.id.clear();
-                self.report.clear();
-                Some(Place::Message)
-            }
+            (Place::Start | Place::Batch, _, true) => return self.open_message(),
             (_, Member::Result, true) => Some(Place::Result),
             (_, Member::Error, true) => Some(Place::Error),
             (_, Member::Meta, true) => Some(Place::Meta),
@@ -178,6 +204,15 @@ impl State {
         }
     }
 
+    #[inline(always)]
+    fn open_message(&mut self) {
+        self.is_batch = self.place == Place::Batch;
+        (self.place, self.has_method, self.kind) = (Place::Message, false, None);
+        self.id.clear();
+        self.report.0.clear();
+    }
+
+    #[inline(always)]
     fn close(&mut self, on_ending: &mut dyn FnMut(Ending<'_>)) {
         if self.place == Place::Message
             && !self.has_method
@@ -198,22 +233,4 @@ impl State {
             Place::Message | Place::Batch | Place::Start | Place::Finished => Place::Finished,
         };
     }
-}
-
-#[inline(always)]
-fn known_member(place: Place, key: &[u8]) -> Option<Member> {
-    let is = |known_place, known_key: &str| place == known_place && key == known_key.as_bytes();
-    Some(match () {
-        () if is(Place::Message, "id") => Member::Id,
-        () if is(Place::Message, "method") => Member::Method,
-        () if is(Place::Message, "result") => Member::Result,
-        () if is(Place::Message, "error") => Member::Error,
-        () if is(Place::Error, "code") => Member::Code,
-        () if is(Place::Result, "isError") => Member::IsError,
-        () if is(Place::Result, "_meta") => Member::Meta,
-        () if is(Place::Meta, "mcp-rate-limit/cost") => Member::Costs,
-        // Nearly every response has these two, and naming them saves a search for escapes.
-        () if is(Place::Message, "jsonrpc") || is(Place::Result, "content") => Member::Other,
-        () => return None,
-    })
 }

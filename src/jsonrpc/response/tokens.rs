@@ -44,50 +44,61 @@ impl Tokenizer {
         self.unfinished == Unfinished::Nothing
     }
 
-    /// Calls `on_token` for each token that ends in `bytes`. Any byte that starts no token, such
-    /// as a comma, a colon or a byte order mark, is left out.
+    /// Reads on in the token that the last piece ended in. If that ends here, it gives the token and
+    /// what follows it, and [`restart`](Self::restart) must come next.
+    pub(super) fn finish<'a>(&mut self, bytes: &'a [u8]) -> Option<(Token<'_>, &'a [u8])> {
+        let rest = match self.unfinished {
+            Unfinished::Word => skip_word(bytes),
+            Unfinished::Escape => skip_string(bytes.get(1..)?),
+            _ => skip_string(bytes),
+        };
+        let rest = self.keep_unless_ended(bytes, rest)?;
+        self.keep(&bytes[..bytes.len() - rest.len()]);
+        Some((scalar(&self.start), rest))
+    }
+
+    /// Gives the first token and what follows it, if one ends in `bytes`. Any byte that starts no
+    /// token, such as a comma, a colon or a byte order mark, is left out.
     #[inline(always)]
-    pub(super) fn feed(&mut self, mut bytes: &[u8], mut on_token: impl FnMut(Token<'_>)) {
-        if !self.is_between_tokens() && !bytes.is_empty() {
-            let rest = match self.unfinished {
-                Unfinished::Word => skip_word(bytes),
-                Unfinished::Escape => skip_string(&bytes[1..]),
-                _ => skip_string(bytes),
-            };
-            let Some(rest) = self.keep_unless_ended(bytes, rest) else {
-                return;
-            };
-            self.keep(&bytes[..bytes.len() - rest.len()]);
-            on_token(scalar(&self.start));
-            self.restart();
-            bytes = rest;
-        }
-        while let [byte, after @ ..] = bytes {
-            // Setting bit 5 turns a square bracket into a brace.
-            let rest = if *byte == b'"' {
-                skip_string(after)
-            } else if byte | 0x20 == b'{' {
-                on_token(Token::Open {
-                    is_object: *byte == b'{',
-                });
-                bytes = after;
-                continue;
-            } else if byte | 0x20 == b'}' {
-                on_token(Token::Close);
-                bytes = after.strip_prefix(b",").unwrap_or(after);
-                continue;
-            } else if byte.is_ascii_alphanumeric() || *byte == b'-' {
-                skip_word(after)
-            } else {
-                bytes = after;
-                continue;
-            };
-            let Some(rest) = self.keep_unless_ended(bytes, rest) else {
-                return;
-            };
-            on_token(scalar(&bytes[..bytes.len() - rest.len()]));
-            let ([b',' | b':', rest @ ..] | rest) = rest;
-            bytes = rest;
+    pub(super) fn next<'a>(&mut self, mut bytes: &'a [u8]) -> Option<(Token<'a>, &'a [u8])> {
+        let rest = loop {
+            let (&byte, after) = bytes.split_first()?;
+            match byte {
+                b'"' => break skip_string(after),
+                _ if is_opening(byte) => {
+                    let is_object = byte == b'{';
+                    return Some((Token::Open { is_object }, after));
+                }
+                _ if is_closing(byte) => return Some((Token::Close, skip_separator(after))),
+                _ if byte.is_ascii_alphanumeric() || byte == b'-' => break skip_word(after),
+                _ => bytes = after,
+            }
+        };
+        let rest = self.keep_unless_ended(bytes, rest)?;
+        let token = scalar(&bytes[..bytes.len() - rest.len()]);
+        Some((token, skip_separator(rest)))
+    }
+
+    /// Skips to the end of `depth` open containers, and gives what follows if that is in `bytes`.
+    #[inline(always)]
+    pub(super) fn skip_containers<'a>(
+        &mut self,
+        mut bytes: &'a [u8],
+        depth: &mut u64,
+    ) -> Option<&'a [u8]> {
+        loop {
+            let (&byte, after) = bytes.split_first()?;
+            bytes = after;
+            if byte == b'"' {
+                bytes = skip_separator(self.keep_unless_ended(&[], skip_string(after))?);
+            } else if is_opening(byte) {
+                *depth += 1;
+            } else if is_closing(byte) {
+                *depth -= 1;
+                if *depth == 0 {
+                    return Some(skip_separator(bytes));
+                }
+            }
         }
     }
 
@@ -110,6 +121,25 @@ impl Tokenizer {
         let room = LONGEST_TOKEN + 1 - self.start.len();
         self.start
             .extend_from_slice(&bytes[..bytes.len().min(room)]);
+    }
+}
+
+/// Setting bit 5 turns a square bracket into a brace.
+#[inline(always)]
+fn is_opening(byte: u8) -> bool {
+    byte | 0x20 == b'{'
+}
+
+#[inline(always)]
+fn is_closing(byte: u8) -> bool {
+    byte | 0x20 == b'}'
+}
+
+#[inline(always)]
+fn skip_separator(bytes: &[u8]) -> &[u8] {
+    match bytes.split_first() {
+        Some((b',' | b':', rest)) => rest,
+        _ => bytes,
     }
 }
 

@@ -1,10 +1,5 @@
 //! One subject's counters in one scope.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
-
 use thin_vec::ThinVec;
 
 use super::counter::{Counter, Now, Tally, Weight};
@@ -52,22 +47,24 @@ impl Account {
         now: Now,
     ) {
         reading.used = reading.used.saturating_add(charge.units);
-        match &self.counters[at].tally {
-            Tally::InFlight(count) => lease.add(Slots::take(count, charge.units)),
-            _ => reading.reset = self.record(at, charge, all, now),
-        }
+        reading.reset = self.record(at, charge, all, lease, now);
     }
 
-    /// Records a charge in the window `at`, and says how long its oldest usage will last.
+    /// Records a charge in the counter `at`, and says how long its oldest usage will last.
     #[inline(always)]
     pub(super) fn record(
         &mut self,
         at: usize,
         charge: &Charge,
         all: &[Charge],
+        lease: &mut Lease,
         now: Now,
     ) -> Option<u64> {
         let counter = &mut self.counters[at];
+        if let Tally::InFlight(slots) = &counter.tally {
+            slots.take(charge.units, lease);
+            return None;
+        }
         counter.note_limit(charge);
         let reset = counter.record(charge.units, charge.limit, now);
         if counter.has_siblings {
@@ -83,17 +80,11 @@ impl Account {
     pub(super) fn adjust(&mut self, charges: &[Charge], change: Change, now: Now) {
         for charge in charges.iter().filter(|one| one.meter != Meter::InFlight) {
             let at = self.find_or_add(charge, charges, now);
-            let mut reading = self.counters[at].read(charge, now);
+            // This brings it up to date.
+            self.counters[at].read(charge, now);
             match change {
                 Change::Add if charge.units == 0 => {}
-                Change::Add => self.pay(
-                    at,
-                    charge,
-                    charges,
-                    &mut reading,
-                    &mut Lease::default(),
-                    now,
-                ),
+                Change::Add => _ = self.record(at, charge, charges, &mut Lease::default(), now),
                 Change::Refund(charged) => {
                     let refund = |counter: &mut Counter| {
                         counter.refund(charge.units, charged.map(|time| time.local), now);
@@ -136,12 +127,15 @@ impl Account {
     /// Finds the charge's counter. It adds the missing counters of its rule all at once, since one that
     /// was added after a sibling had been paid would start from that payment and then count it again.
     pub(super) fn find_or_add(&mut self, charge: &Charge, all: &[Charge], now: Now) -> usize {
+        let mut own = None;
         for other in all.iter().filter(|other| other.rule == charge.rule) {
-            if self.find(other).is_none() {
+            let at = self.find(other).unwrap_or_else(|| {
                 self.push(self.new_counter(other, now));
-            }
+                self.counters.len() - 1
+            });
+            own = own.or((other.meter == charge.meter).then_some(at));
         }
-        self.find(charge).expect("`all` includes the charge")
+        own.expect("`all` includes the charge")
     }
 
     pub(super) fn push(&mut self, mut counter: Counter) {
@@ -201,27 +195,5 @@ impl Account {
                 .filter(|counter| !named().any(|other| counter.is_for(other)))
                 .for_each(visit);
         }
-    }
-}
-
-/// Slots under one cap, which are released when this drops.
-struct Slots {
-    count: Arc<AtomicU64>,
-    units: u64,
-}
-
-impl Slots {
-    fn take(count: &Arc<AtomicU64>, units: u64) -> Self {
-        count.fetch_add(units, Relaxed);
-        Self {
-            count: Arc::clone(count),
-            units,
-        }
-    }
-}
-
-impl Drop for Slots {
-    fn drop(&mut self) {
-        self.count.fetch_sub(self.units, Relaxed);
     }
 }

@@ -1,14 +1,11 @@
 //! One counter, of any meter.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use crate::{
     calendar::{CalendarWindow, SECOND},
     store::{
-        Charge, Clock, Limit, Meter, Reading, Room, SLOT_WAIT,
+        Charge, Clock, Lease, Limit, Meter, Reading, Room, SLOT_WAIT,
         window::{Entry, Window},
     },
 };
@@ -59,11 +56,29 @@ pub(super) enum Tally {
         used: u64,
         last_charged: u64,
     },
-    /// Requests end without the account's lock, so the count is shared with their leases.
-    InFlight(Arc<AtomicU64>),
+    InFlight(Slots),
     Ban {
         until: u64,
     },
+}
+
+/// Each slot that is taken is a clone of this `Arc`, so a request ends without the account's lock.
+#[derive(Debug, Default)]
+pub(super) struct Slots(Arc<()>);
+
+impl Slots {
+    #[inline]
+    fn taken(&self) -> u64 {
+        Arc::strong_count(&self.0) as u64 - 1
+    }
+
+    #[inline]
+    pub(super) fn take(&self, count: u64, lease: &mut Lease) {
+        match count {
+            1 => lease.add(Arc::<()>::clone(&self.0)),
+            _ => lease.add(Arc::new(vec![Arc::clone(&self.0); count as usize])),
+        }
+    }
 }
 
 /// How much forgetting a counter or an account would lose, least first.
@@ -95,7 +110,7 @@ impl Counter {
                     last_charged: log.last_charged(),
                 }
             }
-            Meter::InFlight => Tally::InFlight(Arc::default()),
+            Meter::InFlight => Tally::InFlight(Slots::default()),
             Meter::Ban => Tally::Ban { until: 0 },
         };
         Self {
@@ -179,7 +194,7 @@ impl Counter {
                 }
                 (*used, window.ends_at().saturating_sub(now.date).max(1))
             }
-            (Tally::InFlight(count), _) => (count.load(Relaxed), SLOT_WAIT),
+            (Tally::InFlight(slots), _) => (slots.taken(), SLOT_WAIT),
             (Tally::Ban { until }, _) => {
                 (u64::from(*until > now.time), until.saturating_sub(now.time))
             }
@@ -252,7 +267,7 @@ impl Counter {
             Tally::Calendar {
                 used, last_charged, ..
             } => (*used, *last_charged, true),
-            Tally::InFlight(count) => return protected_if(count.load(Relaxed) > 0),
+            Tally::InFlight(slots) => return protected_if(slots.taken() > 0),
             Tally::Ban { until } => return protected_if(*until > now.time),
         };
         let limit = u64::from(self.limit);

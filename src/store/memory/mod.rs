@@ -20,7 +20,8 @@ use std::{
 use self::{account::Account, counter::Now, table::Table, transaction::Transaction};
 pub(crate) use self::{state_file::StateFile, table::KeyKind};
 use super::{
-    Answer, Change, Charge, ChargeTime, Charges, Clock, Readings, Receipt, Store, Subject, TableId,
+    Answer, Change, Charge, ChargeTime, Charges, Clock, Lease, Readings, Receipt, Store, Subject,
+    TableId,
 };
 use crate::{calendar::SECOND, sync::lock};
 
@@ -105,13 +106,14 @@ impl Memory {
         self.shared.bans_end.load(Relaxed) > 0
     }
 
-    /// Pays sliding charges on one subject, if it has their counters and they all fit. Otherwise it
-    /// pays nothing, and leaves the rest to [`Store::acquire`].
+    /// Pays charges on one subject, if it has their counters and they all fit. Otherwise it pays
+    /// nothing, and leaves the rest to [`Store::acquire`].
     pub(crate) fn pay_if_room(
         &self,
         scope: u64,
         subject: Subject,
         charges: &[Charge],
+        lease: &mut Lease,
     ) -> Option<ChargeTime> {
         let now = self.begin_change();
         let mut account = self.tables[subject.table.0 as usize].find(scope, subject)?;
@@ -121,7 +123,7 @@ impl Memory {
             }
         }
         for (at, charge) in charges.iter().enumerate() {
-            account.record(at, charge, charges, now);
+            account.record(at, charge, charges, lease, now);
         }
         self.end_change();
         Some(ChargeTime {

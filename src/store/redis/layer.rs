@@ -244,7 +244,7 @@ impl Layer {
                 }
                 let Receipt { lease, time, .. } = grant.keep();
                 if !lease.is_empty() {
-                    whole.lease.add(lease);
+                    whole.lease.add(Arc::new(lease));
                 }
                 // A refund looks for its entry from this time on.
                 if has_windows(&parts[at]) {

@@ -56,7 +56,7 @@ pub(super) fn take(
     let mut lease = Lease::default();
     if !slots.caps.list.is_empty() {
         slots.report(event);
-        lease.add(Held { slots, own });
+        lease.add(Arc::new(Held { slots, own }));
     }
     lease
 }

@@ -1,0 +1,122 @@
+//! Decides when a response is waited for no longer.
+
+use std::{
+    future::poll_fn,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use http::HeaderMap;
+
+use super::Permit;
+use crate::{
+    engine::{Answer, Engine, settlement::End},
+    refusal::{Addressee, Denial, Form, RefusalStyle, RequestError, Requests},
+    sync::{Timer, spawn},
+};
+
+/// How long a server has to end a cancelled call's response, before the layer does. TypeScript's
+/// servers never do, and the slot would be held for as long as the client stays.
+const CANCELLING_TIME: Duration = Duration::from_secs(1);
+
+impl Permit {
+    /// Is ready, with the answer to give, if the inner service's response must be waited for no longer.
+    pub(crate) fn poll_abort(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
+        let large_body = self.extras.as_mut().map(|extras| &mut extras.large_body);
+        if let Some(body) =
+            large_body.and_then(|body| body.take_if(|body| body.evicted.poll(cx).is_ready()))
+        {
+            let (engine, error) = (&body.engine, RequestError::Overloaded);
+            engine.refund_whole(&body.charges, body.paid_at);
+            let report = &engine.policy.scopes[body.scope_index].report;
+            report.log_unavailable(&error, engine.now());
+            return Poll::Ready(own_answer(engine, &error, body.id.as_deref()));
+        }
+        ready!(self.poll_given_up(cx));
+        Poll::Ready(match &self.call {
+            Some(call) => own_answer(&call.engine, &RequestError::Cancelled, call.id.as_deref()),
+            // Only a client that has left is given up without a call, and it reads no answer.
+            None => Answer::default(),
+        })
+    }
+
+    /// Is ready if the rest of the response's body must be waited for no longer. The permit is then
+    /// empty.
+    pub(crate) fn poll_cut_off(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let has_client_left = self.extras.as_ref().is_some_and(|it| it.hang_up.is_some());
+        // A server resumes a stream only once the old connection is gone.
+        if let Some(call) = self.call.as_ref().filter(|_| has_client_left)
+            && let Poll::Ready(event_id) = call.poll_resumed(cx)
+            && self.response.event_ids().any(|own| *own == *event_id)
+        {
+            self.await_resumption(End::Unknown);
+            return Poll::Ready(());
+        }
+        ready!(self.poll_given_up(cx));
+        self.release();
+        Poll::Ready(())
+    }
+
+    /// Starts the time for which the response is seen out.
+    pub(crate) fn start_seeing_out(&mut self) {
+        let of_call = self.call.as_ref().map(|call| &call.engine);
+        if let Some(engine) = of_call.or(self.slots.as_ref().map(|slots| &slots.engine)) {
+            let timeout = engine.policy.settings.hang_up_timeout;
+            let timer = &mut self.extras().hang_up;
+            timer.get_or_insert_with(|| Timer::after(timeout));
+        }
+    }
+
+    /// Is ready when the call was cancelled a while ago, or its client left too long ago.
+    #[inline]
+    fn poll_given_up(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(call) = &self.call
+            && call.poll_stopped(cx).is_ready()
+        {
+            let timer = &mut self.extras().cancelling;
+            let timer = timer.get_or_insert_with(|| Timer::after(CANCELLING_TIME));
+            ready!(timer.poll(cx));
+            if !self.needs_result {
+                return Poll::Ready(());
+            }
+            self.slots = None;
+        }
+        let timer = self.extras.as_mut().and_then(|it| it.hang_up.as_mut());
+        timer.map_or(Poll::Pending, |timer| timer.poll(cx))
+    }
+
+    /// Hands all that the permit holds to a task, until a resumed stream brings the call's answer.
+    /// If none does, the call ends as `otherwise`.
+    #[cold]
+    pub(super) fn await_resumption(&mut self, otherwise: End) {
+        let mut permit = std::mem::take(self);
+        spawn(async move {
+            permit.start_seeing_out();
+            poll_fn(|cx| match &permit.call {
+                Some(call) if call.poll_answered(cx).is_pending() => permit.poll_given_up(cx),
+                _ => Poll::Ready(()),
+            })
+            .await;
+            permit.finish(otherwise);
+        });
+    }
+}
+
+/// `id` is the request's, as JSON.
+fn own_answer(engine: &Engine, error: &RequestError, id: Option<&str>) -> Answer {
+    let addressee = id.map(|id| Addressee {
+        id,
+        is_call: false,
+        expects_task: false,
+    });
+    let requests = Requests {
+        list: addressee.into_iter().collect(),
+        is_batch: false,
+        style: RefusalStyle::Http429,
+    };
+    Box::new(engine.policy.settings.responder.answer(
+        Denial::Error(error),
+        &HeaderMap::new(),
+        &Form::JsonRpc(&requests),
+    ))
+}

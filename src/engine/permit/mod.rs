@@ -1,0 +1,105 @@
+//! What an admitted request holds until its work has ended. Settling and releasing go through it.
+
+mod giving_up;
+mod response;
+mod slots;
+
+use std::sync::Arc;
+
+use self::response::ResponseWatch;
+pub(super) use self::slots::Slots;
+use super::{Engine, call::Call, sessions::Registration, settlement::End};
+use crate::{
+    refusal::Fields,
+    store::{ChargeTime, Charges},
+    sync::{Signal, Timer},
+};
+
+/// Most requests need none. Dropping it releases all that it holds.
+#[derive(Default)]
+pub(crate) struct Permit {
+    pub(super) slots: Option<Slots>,
+    pub(super) call: Option<Registration>,
+    /// Whether the result matters even after a cancellation, which a server can ignore.
+    pub(super) needs_result: bool,
+    pub(super) outlasts_client: bool,
+    response: ResponseWatch,
+    extras: Option<Box<Extras>>,
+}
+
+/// What a permit seldom holds.
+#[derive(Default)]
+pub(super) struct Extras {
+    pub(super) fields: Option<Fields>,
+    pub(super) large_body: Option<Box<LargeBody>>,
+    /// For a GET that resumes a stream, the session's calls that it may bring answers to.
+    pub(super) resumed_calls: Vec<Arc<Call>>,
+    /// The calls that the request cancels. They run on unless the server accepts it.
+    pub(super) cancelled_calls: Vec<Arc<Call>>,
+    /// It runs from when the server accepted the call's cancellation.
+    cancelling: Option<Timer>,
+    /// It runs from when the client left.
+    hang_up: Option<Timer>,
+}
+
+/// A request's body that may have to go before the inner service has taken it.
+pub(super) struct LargeBody {
+    pub(super) engine: Arc<Engine>,
+    pub(super) scope_index: usize,
+    pub(super) evicted: Arc<Signal>,
+    /// What is refunded then.
+    pub(super) charges: Charges,
+    pub(super) paid_at: ChargeTime,
+    /// The request's id, as JSON.
+    pub(super) id: Option<Box<str>>,
+}
+
+impl Permit {
+    pub(super) fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    /// Whether it has released all that it held.
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.slots.is_none() && self.call.is_none() && self.extras.is_none()
+    }
+
+    /// Whether the work goes on if the client hangs up, so that the response must be seen out.
+    #[inline]
+    pub(crate) fn outlasts_client(&self) -> bool {
+        self.outlasts_client
+    }
+
+    /// From here on, an error earns no refund.
+    pub(crate) fn client_left(&self) {
+        self.call.iter().for_each(|call| call.client_left());
+    }
+
+    /// The inner service failed, and there is no response.
+    pub(crate) fn fail(&mut self) {
+        self.finish(End::ServerFailure);
+        self.release();
+    }
+
+    /// Lets go of all that it holds.
+    #[inline]
+    pub(crate) fn release(&mut self) {
+        *self = Self::default();
+    }
+
+    #[inline]
+    fn finish(&self, end: End) {
+        if let Some(call) = self.call.as_ref().filter(|_| !self.response.is_answered) {
+            call.finish(end);
+        }
+    }
+}
+
+/// The call is settled before its slots go, so that whoever gets them meets its cost.
+impl Drop for Permit {
+    #[inline]
+    fn drop(&mut self) {
+        self.finish(End::Unknown);
+    }
+}

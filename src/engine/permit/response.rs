@@ -1,0 +1,150 @@
+//! Watches the response go by, to see how the permit's call ends.
+
+use http::{
+    HeaderMap, HeaderValue, StatusCode,
+    header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE},
+    response::Parts,
+};
+
+use super::Permit;
+use crate::{
+    engine::{context::EVENT_STREAM, settlement::End},
+    headers::Transport,
+    jsonrpc::ResponseReader,
+};
+
+#[derive(Default)]
+pub(super) struct ResponseWatch {
+    /// Whether the body is needed, to see how the call or resumed ones end.
+    is_wanted: bool,
+    /// `None` unless the body is being read.
+    format: Option<Format>,
+    /// Whether the body has brought all the call's answers, so that nothing is left to settle.
+    pub(super) is_answered: bool,
+    /// Only a response that goes on after its first bytes needs its reader kept.
+    reader: Option<Box<ResponseReader>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Json,
+    Events,
+}
+
+impl Format {
+    /// `None` if the body is compressed.
+    fn of(headers: &HeaderMap) -> Option<Self> {
+        let mut format = None;
+        for (name, line) in headers {
+            match *name {
+                CONTENT_ENCODING if !matches!(line.as_bytes(), b"" | b"identity") => return None,
+                CONTENT_TYPE if format.is_none() => {
+                    let media = line.as_bytes().get(..EVENT_STREAM.len());
+                    let is_events = media.is_some_and(|it| it.eq_ignore_ascii_case(EVENT_STREAM));
+                    format = Some(if is_events { Self::Events } else { Self::Json });
+                }
+                _ => {}
+            }
+        }
+        format.or(Some(Self::Json))
+    }
+}
+
+impl ResponseWatch {
+    /// The latest events' ids, by which a client can resume the stream.
+    pub(super) fn event_ids(&self) -> impl Iterator<Item = &[u8]> {
+        self.reader.iter().flat_map(|reader| reader.event_ids())
+    }
+}
+
+impl Permit {
+    /// Has the response's body read. A compressed one would hide its cost.
+    #[inline]
+    pub(in crate::engine) fn read_response(
+        &mut self,
+        request: &mut HeaderMap,
+        transport: Transport,
+    ) {
+        self.response.is_wanted = true;
+        if transport.has_accept_encoding {
+            request.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
+    }
+
+    pub(crate) fn see_head(&mut self, response: &mut Parts) {
+        if let Some(extras) = &mut self.extras {
+            if let Some(fields) = extras.fields.take() {
+                fields.add_to(&mut response.headers);
+            }
+            if response.status.is_success() {
+                extras.cancelled_calls.iter().for_each(|call| call.stop());
+            }
+        }
+        if response.status.is_server_error() {
+            self.finish(End::ServerFailure);
+        } else if response.status.is_client_error() {
+            self.finish(End::Error);
+        } else if self.response.is_wanted && response.status == StatusCode::OK {
+            self.response.format = Format::of(&response.headers);
+            if let (None, Some(call)) = (self.response.format, &self.call) {
+                call.ignore_reports(
+                    "the response is compressed although `Accept-Encoding` did not allow that",
+                );
+            }
+        }
+        if self.slots.is_none() && self.call.is_none() && self.response.format.is_none() {
+            self.release();
+        }
+    }
+
+    /// Settles each call that these bytes end, before the client can see them.
+    pub(crate) fn see_data(&mut self, data: &[u8]) {
+        let watch = &mut self.response;
+        let Some(format) = watch.format.filter(|_| !data.is_empty()) else {
+            return;
+        };
+        let mut first_reader = None;
+        let reader = match watch.reader.as_deref_mut() {
+            Some(reader) => reader,
+            None => first_reader.insert(ResponseReader::new(format == Format::Events)),
+        };
+        reader.feed(data, &mut |ending| {
+            if let Some(call) = &self.call {
+                watch.is_answered |= call.answer(&ending);
+            }
+            for call in self.extras.iter().flat_map(|extras| &extras.resumed_calls) {
+                call.answer_elsewhere(&ending);
+            }
+        });
+        if watch.is_answered && self.extras.is_none() {
+            watch.format = None;
+        } else if let Some(reader) = first_reader {
+            watch.reader = Some(Box::new(reader));
+        }
+    }
+
+    /// The response's body has ended, or has broken off. This leaves the permit empty.
+    pub(crate) fn see_end(&mut self, is_broken: bool) {
+        if let (Some(call), Some(format)) = (&self.call, self.response.format)
+            && !call.is_answered()
+        {
+            let is_resumable = self.response.event_ids().next().is_some();
+            let is_empty = self.response.reader.is_none();
+            match (is_resumable, call.has_session()) {
+                // The server has most likely died, and its slots must not stay taken.
+                (true, true) if is_broken => {
+                    self.slots = None;
+                    self.await_resumption(End::ServerFailure);
+                }
+                // The server may close a stream while the tool runs, for the client to resume it.
+                (true, true) => self.await_resumption(End::Unknown),
+                (true, false) if !is_broken => {}
+                _ if is_broken || is_empty || format == Format::Events => {
+                    self.finish(End::ServerFailure)
+                }
+                _ => {}
+            }
+        }
+        self.release();
+    }
+}

@@ -1,0 +1,203 @@
+//! The work that a request starts, and how a permit comes to follow it.
+
+use std::sync::Arc;
+
+use http::{Method, request::Parts};
+
+use super::{
+    CallCost, Permit,
+    admission::Admission,
+    call::{Call, Ids},
+    context::LAST_EVENT_ID,
+    permit::Slots,
+    plan::Plan,
+    sessions::{Registration, SessionId},
+    settlement::{Reservations, Settlement},
+};
+use crate::{
+    headers::Transport,
+    jsonrpc::{Depth, Message, Messages, id_key},
+    policy::BuiltIn,
+    refusal::RequestError,
+    store::{Charge, ChargeTime, Lease},
+};
+
+/// What a permit needs of a plan, besides its charges.
+#[derive(Default)]
+pub(super) struct Work {
+    /// Whether the server will work on the request, rather than only note it or open a stream.
+    pub(super) is_started: bool,
+    pub(super) transport: Transport,
+    pub(super) reservations: Reservations,
+    /// For a batch of several messages, those that are owed an answer.
+    pub(super) batch_ids: Option<Box<Ids>>,
+    /// Through this, later requests in its session can cancel or resume it.
+    pub(super) call: Option<Registration>,
+}
+
+/// Whether the server works on this message, rather than only noting it or opening a stream.
+#[inline]
+pub(super) fn starts_work(message: &Message<'_>) -> bool {
+    message.is_call()
+        || !(matches!(
+            message.method(),
+            None | Some(b"notifications/cancelled" | b"subscriptions/listen")
+        ) || message.is_control())
+}
+
+impl Work {
+    /// A call with this work's ids. `id` is that of a single request, where it matters.
+    #[inline(always)]
+    fn new_call(
+        &mut self,
+        admission: &Admission<'_>,
+        id: Option<&str>,
+        settlement: Settlement,
+    ) -> Call {
+        let is_batch = self.batch_ids.is_some();
+        let ids = match self.batch_ids.take() {
+            Some(ids) => *ids,
+            None => Ids::from_buf([(0, id.map(|id| id_key(id.as_bytes())))]),
+        };
+        Call::new(admission.engine, ids, is_batch, settlement)
+    }
+}
+
+impl<'a> Admission<'a> {
+    /// Lists a request that starts work under its session, if it has one. That must come before it
+    /// waits for anything.
+    ///
+    /// A server sends a result to whichever request has its id. So where results decide what is owed,
+    /// each request needs an id of its own, and one that is short enough to compare.
+    pub(super) fn register(&self, head: &Parts, work: &mut Work) -> Result<(), RequestError> {
+        let Some(session) = self.session(head) else {
+            return Ok(());
+        };
+        let needs_own_id = self.engine.scope(self.context).needs.results;
+        let id = match &work.batch_ids {
+            Some(_) => None,
+            None if needs_own_id => self.only_id(),
+            None => self.id(),
+        };
+        let lacks_an_id = match &work.batch_ids {
+            Some(ids) => ids.iter().any(|(_, id)| id.is_none()),
+            None => id.is_none(),
+        };
+        if needs_own_id && lacks_an_id {
+            return Err(RequestError::IdInUse);
+        }
+        let call = work.new_call(self, id, Settlement::default());
+        let call = Registration::in_session(call, session, id, needs_own_id);
+        work.call = Some(call.ok_or(RequestError::IdInUse)?);
+        Ok(())
+    }
+
+    /// Has a permit follow the work to its end, if anything depends on that. `charges` are those
+    /// that the request has paid.
+    #[inline(always)]
+    pub(super) fn follow(
+        &self,
+        permit: &mut Option<Permit>,
+        head: &mut Parts,
+        work: &mut Work,
+        charges: impl Iterator<Item = Charge>,
+        lease: Lease,
+        paid_at: ChargeTime,
+    ) {
+        let (engine, scope) = (self.engine, self.engine.scope(self.context));
+        let has_session = work.call.is_some();
+        // Its id stays in use for as long as the server works on it.
+        let guards_id = has_session && scope.needs.results;
+        if lease.is_empty() && work.reservations.is_empty() && !guards_id {
+            work.call = None;
+            return;
+        }
+
+        let permit = permit.get_or_insert_default();
+        permit.slots = Slots::new(engine, scope.id, charges, lease);
+        permit.needs_result = guards_id;
+        permit.call = work.call.take();
+        if !work.reservations.is_empty() {
+            let reservations = std::mem::take(&mut work.reservations);
+            let takes_reports = reservations.iter().any(|one| one.entry(scope).rule.settles);
+            let overrides = head.extensions.get().cloned();
+            let settlement = Settlement::new(self.context, overrides, paid_at, reservations);
+            let call = match &permit.call {
+                Some(call) => {
+                    call.settle_by(settlement);
+                    call
+                }
+                None => permit.call.insert(Registration::without_session(
+                    work.new_call(self, None, settlement),
+                )),
+            };
+            if takes_reports {
+                permit.needs_result = true;
+                head.extensions.insert(CallCost(Arc::clone(&call.0)));
+            }
+        }
+        if work.is_started {
+            // A session exists only before 2026-07-28, whatever a header claims.
+            let hang_up_cancels = !has_session && work.transport.is_modern;
+            permit.outlasts_client =
+                (permit.needs_result || permit.slots.is_some()) && !hang_up_cancels;
+            if permit.call.is_some() {
+                permit.read_response(&mut head.headers, work.transport);
+            }
+        }
+    }
+
+    /// A GET follows the session's calls, whose stream it may resume. A DELETE cancels them all, and
+    /// a cancellation those that it names.
+    pub(super) fn act_on_session(
+        &self,
+        permit: &mut Option<Permit>,
+        head: &mut Parts,
+        plan: &Plan,
+    ) {
+        let named_ids = plan
+            .details
+            .as_ref()
+            .map_or(&[][..], |it| &it.cancelled_ids);
+        let resumes = head.method == Method::GET && plan.traffic == BuiltIn::Polls;
+        let cancels = head.method == Method::DELETE || !named_ids.is_empty();
+        let Some(session) = (resumes || cancels).then(|| self.session(head)).flatten() else {
+            return;
+        };
+        let mut calls = self.engine.shared.sessions.calls(session);
+        let permit = permit.get_or_insert_default();
+        if cancels {
+            calls.retain(|call| head.method == Method::DELETE || call.is_named_in(named_ids));
+            calls.iter().for_each(|call| call.cancel());
+            permit.extras().cancelled_calls = calls;
+        } else if let Some(last_event_id) = head.headers.get(LAST_EVENT_ID)
+            && !calls.is_empty()
+        {
+            calls
+                .iter()
+                .for_each(|call| call.resume(last_event_id.as_bytes()));
+            permit.extras().resumed_calls = calls;
+            permit.read_response(&mut head.headers, plan.work.transport);
+        }
+    }
+
+    fn session(&self, head: &Parts) -> Option<SessionId> {
+        SessionId::of(self.engine.scope(self.context).id, head)
+    }
+
+    /// The id of a single request, as JSON.
+    fn id(&self) -> Option<&'a str> {
+        self.body?.id().or_else(|| self.message(Depth::Id)?.id())
+    }
+
+    /// As `id`, but it reads the whole body, and is `None` if that has a second id.
+    fn only_id(&self) -> Option<&'a str> {
+        self.message(Depth::Names(None))?.only_id()
+    }
+
+    fn message(&self, depth: Depth<'_>) -> Option<Message<'a>> {
+        let mut messages = Messages::default();
+        messages.read(self.body?.whole(), depth, 1).ok()?;
+        messages.list.pop()
+    }
+}
