@@ -26,7 +26,6 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
-    #[inline]
     pub(crate) fn of(request: &HeaderMap) -> Self {
         let (mut transport, mut has_version) = (Self::default(), false);
         for (name, line) in request {
@@ -48,6 +47,12 @@ impl Transport {
 /// Revisions are dates, so they sort as text.
 #[inline]
 fn is_modern(version: &[u8]) -> bool {
-    let version = version.trim_ascii();
-    version.first().is_some_and(u8::is_ascii_digit) && version.iter().ge(b"2026-07-28")
+    let date = version.trim_ascii_start().first_chunk::<10>();
+    // As one number, a date is compared in one step.
+    let number = |date: &[u8; 10]| {
+        let mut padded = [0; 16];
+        padded[..date.len()].copy_from_slice(date);
+        u128::from_be_bytes(padded)
+    };
+    date.is_some_and(|date| date[0].is_ascii_digit() && number(date) >= number(b"2026-07-28"))
 }

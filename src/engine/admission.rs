@@ -6,6 +6,7 @@ use http::request::Parts;
 
 use super::{
     Engine, Permit, body::Received, context::RequestContext, plan::Plan, report::Reporter,
+    work::Paid,
 };
 use crate::store::Receipt;
 
@@ -51,15 +52,13 @@ impl Admission<'_> {
         }
         if engine.scope(context).needs.sessions {
             self.act_on_session(permit, head, plan);
-            let (charges, lease) = (plan.charges.list.iter(), std::mem::take(&mut receipt.lease));
-            self.follow(
-                permit,
-                head,
-                &mut plan.work,
-                charges.copied(),
-                lease,
-                receipt.time,
-            );
+            let paid = Paid {
+                charges: plan.charges.list.iter().copied(),
+                reservations: plan.reservations.iter().copied(),
+                lease: std::mem::take(&mut receipt.lease),
+                time: receipt.time,
+            };
+            self.follow(permit, head, &mut plan.work, paid);
         }
     }
 }

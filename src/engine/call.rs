@@ -2,16 +2,15 @@
 
 use std::{
     fmt,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::{Context, Poll, Waker},
 };
-
-use smallvec::SmallVec;
 
 use super::{
     Engine,
     sessions::SessionId,
     settlement::{End, Settlement},
+    unanswered::Unanswered,
 };
 use crate::{
     jsonrpc::{Ending, EndingKind, id_key},
@@ -21,20 +20,19 @@ use crate::{
 /// The JSON-RPC code of an error in the server.
 const INTERNAL_ERROR: i64 = -32603;
 
-/// The place in its request, and the id, of each message that is owed an answer.
-pub(super) type Ids = SmallVec<[(usize, Option<u128>); 1]>;
+/// Unlike the standard `Arc`, this one can tell without an atomic write that it is the only one.
+pub(super) type SharedCall = triomphe::Arc<Call>;
 
 pub(super) struct Call {
     pub(super) engine: Arc<Engine>,
     pub(super) session: Option<SessionId>,
     /// Under a session, a single request's id as JSON, for an answer of the layer's own.
     pub(super) id: Option<Box<str>>,
-    is_batch: bool,
     state: Mutex<State>,
 }
 
 struct State {
-    unanswered: Ids,
+    unanswered: Unanswered,
     settlement: Settlement,
     has_client_left: bool,
     /// Its session has asked to cancel it, or to end.
@@ -49,20 +47,14 @@ struct State {
 
 impl Call {
     #[inline(always)]
-    pub(super) fn new(
-        engine: &Arc<Engine>,
-        ids: Ids,
-        is_batch: bool,
-        settlement: Settlement,
-    ) -> Self {
+    pub(super) fn new(engine: &Arc<Engine>, unanswered: Unanswered) -> Self {
         Self {
             engine: Arc::clone(engine),
             session: None,
             id: None,
-            is_batch,
             state: Mutex::new(State {
-                unanswered: ids,
-                settlement,
+                unanswered,
+                settlement: Settlement::default(),
                 has_client_left: false,
                 is_cancelled: false,
                 is_stopped: false,
@@ -79,20 +71,36 @@ impl Call {
 
     /// Whether it is the request with one of these ids. One message of a batch frees nothing.
     pub(super) fn is_named_in(&self, ids: &[u128]) -> bool {
-        let state = lock(&self.state);
-        !self.is_batch && ids.iter().any(|&id| state.find(Some(id)).is_some())
+        matches!(lock(&self.state).unanswered, Unanswered::Single(Some(id)) if ids.contains(&id))
     }
 
     /// Whether both are waiting for an answer under one id.
     pub(super) fn shares_an_id_with(&self, new: &Self) -> bool {
         let (state, new) = (lock(&self.state), lock(&new.state));
-        new.unanswered
-            .iter()
-            .any(|&(_, id)| state.find(id).is_some())
+        let is_known = |id: Option<u128>| state.unanswered.ids().any(|own| own == id);
+        new.unanswered.ids().any(is_known)
     }
 
-    pub(super) fn settle_by(&self, settlement: Settlement) {
-        lock(&self.state).settlement = settlement;
+    #[inline(always)]
+    pub(super) fn fill_settlement(call: &mut SharedCall, fill: impl FnOnce(&mut Settlement)) {
+        fill(&mut Self::open(call, &mut None).1.settlement);
+    }
+
+    /// Locks the state into `guard`, unless nobody else has the call. That is so for most calls
+    /// without a session, both before the handler gets its `CallCost` and after it has dropped it.
+    #[inline(always)]
+    fn open<'call, 'guard>(
+        call: &'call mut SharedCall,
+        guard: &'guard mut Option<MutexGuard<'call, State>>,
+    ) -> (&'call Engine, &'guard mut State) {
+        if !call.is_unique() {
+            return (&call.engine, guard.insert(lock(&call.state)));
+        }
+        let Self { engine, state, .. } = SharedCall::get_mut(call).expect("it is the only one");
+        (
+            engine,
+            state.get_mut().unwrap_or_else(PoisonError::into_inner),
+        )
     }
 
     pub(super) fn is_answered(&self) -> bool {
@@ -157,15 +165,13 @@ impl Call {
     /// Takes a JSON-RPC response from the request's own stream, and says whether the call now has
     /// all its answers.
     #[inline]
-    pub(super) fn answer(&self, ending: &Ending<'_>) -> bool {
-        let state = &mut *lock(&self.state);
-        let at = match self.is_batch {
-            true => state.find(ending.id.map(id_key)),
-            // Only its own response can come here, so the id does not matter.
-            false => (!state.unanswered.is_empty()).then_some(0),
-        };
-        if let Some(at) = at {
-            state.answer(&self.engine, at, ending);
+    pub(super) fn answer(call: &mut SharedCall, ending: &Ending<'_>) -> bool {
+        let mut guard = None;
+        let (engine, state) = Self::open(call, &mut guard);
+        // Only its own response can come to a single request, so there the id does not matter.
+        let single = state.unanswered.take_single();
+        if let Some(message) = single.or_else(|| state.unanswered.take(ending.id.map(id_key))) {
+            state.answer(engine, message, ending);
         }
         state.unanswered.is_empty()
     }
@@ -173,8 +179,8 @@ impl Call {
     /// Takes a JSON-RPC response from a resumed stream, which may be another call's.
     pub(super) fn answer_elsewhere(&self, ending: &Ending<'_>) {
         self.tell(|state| {
-            if let Some(at) = state.find(ending.id.map(id_key)) {
-                state.answer(&self.engine, at, ending);
+            if let Some(message) = state.unanswered.take(ending.id.map(id_key)) {
+                state.answer(&self.engine, message, ending);
             }
         });
     }
@@ -182,7 +188,7 @@ impl Call {
     /// Ends all its messages that have had no answer.
     pub(super) fn finish(&self, end: End) {
         let state = &mut *lock(&self.state);
-        state.unanswered.clear();
+        state.unanswered = Unanswered::Nothing;
         state.end(&self.engine, None, end);
     }
 
@@ -192,13 +198,8 @@ impl Call {
 }
 
 impl State {
-    fn find(&self, id: Option<u128>) -> Option<usize> {
-        self.unanswered.iter().position(|&(_, own)| own == id)
-    }
-
-    /// `at` is the message's place in `unanswered`.
-    fn answer(&mut self, engine: &Engine, at: usize, ending: &Ending<'_>) {
-        let (message, _) = self.unanswered.swap_remove(at);
+    #[inline(always)]
+    fn answer(&mut self, engine: &Engine, message: usize, ending: &Ending<'_>) {
         for (rule, units) in ending.costs() {
             self.settlement.report(engine, Some(message), rule, units);
         }
@@ -212,7 +213,7 @@ impl State {
         self.end(engine, Some(message), end);
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, engine: &Engine, message: Option<usize>, mut end: End) {
         // Servers answer a cancelled call with an error, which is no failure of the call's.
         if self.is_cancelled && end != End::Success {
@@ -238,7 +239,7 @@ impl State {
 /// }
 /// ```
 #[derive(Clone)]
-pub struct CallCost(pub(super) Arc<Call>);
+pub struct CallCost(pub(super) SharedCall);
 
 impl CallCost {
     /// Replaces what was reserved under the rule with this name.

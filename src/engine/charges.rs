@@ -73,14 +73,15 @@ impl ChargeWriter<'_> {
         }
     }
 
-    /// It fills the charge in where it stands, which is faster than building one and moving it.
     #[inline(always)]
     pub(super) fn add(&self, charges: &mut Charges, blank: &Charge, subject: Subject, units: u64) {
-        charges.list.push(*blank);
-        if let Some(charge) = charges.list.last_mut() {
-            (charge.subject, charge.units) = (subject, units);
-            self.engine.update_calendar(charge);
-        }
+        let meter = self.engine.current_meter(blank.meter);
+        charges.list.push(Charge {
+            subject,
+            units,
+            meter,
+            ..*blank
+        });
     }
 }
 
@@ -110,13 +111,14 @@ pub(super) fn sort(charges: &mut Charges) {
 }
 
 impl Engine {
-    /// Moves a calendar's charge to the current day, week or month.
-    #[inline]
-    pub(super) fn update_calendar(&self, charge: &mut Charge) {
-        if let Meter::Calendar(window) = &mut charge.meter {
-            let date = self.memory.clock().date_at(self.now());
-            *window = self.policy.calendars.window(window.unit, date);
-        }
+    /// Moves a calendar's meter to the current day, week or month.
+    #[inline(always)]
+    pub(super) fn current_meter(&self, meter: Meter) -> Meter {
+        let Meter::Calendar(window) = meter else {
+            return meter;
+        };
+        let date = self.memory.clock().date_at(self.now());
+        Meter::Calendar(self.policy.calendars.window(window.unit, date))
     }
 }
 

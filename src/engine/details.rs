@@ -3,7 +3,7 @@
 use http::request::Parts;
 use smallvec::SmallVec;
 
-use super::{body::Received, call::Ids, plan::Plan, settlement::Reservation, work::starts_work};
+use super::{body::Received, plan::Plan, settlement::Reservation, work::starts_work};
 use crate::{
     headers::Transport,
     jsonrpc::{Message, Params, Unreadable, id_key, read_params},
@@ -41,7 +41,7 @@ pub(super) fn find_work(
 ) -> Result<(), RequestError> {
     let work = &mut plan.work;
     work.transport = Transport::of(&head.headers);
-    work.batch_ids = (messages.len() > 1).then(Box::<Ids>::default);
+    work.batch_ids = (messages.len() > 1).then(Vec::new);
     for (at, message) in messages.iter().enumerate() {
         if starts_work(message) {
             work.is_started = true;
@@ -61,7 +61,7 @@ pub(super) fn find_work(
     // Unless each has an id of its own, a cheap call's ending could settle a costly call.
     let enforced = |reservation: &Reservation| !reservation.entry(scope).rule.shadow;
     if let Some(ids) = work.batch_ids.as_ref().filter(|ids| ids.len() > 1)
-        && work.reservations.iter().any(enforced)
+        && plan.reservations.iter().any(enforced)
     {
         let mut ids: Vec<Option<u128>> = ids.iter().map(|&(_, id)| id).collect();
         ids.sort_unstable();

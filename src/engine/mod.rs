@@ -17,6 +17,7 @@ mod sessions;
 mod settlement;
 mod setup;
 mod shortcut;
+mod unanswered;
 mod usage;
 mod waiter;
 mod way;

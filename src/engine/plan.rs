@@ -9,7 +9,7 @@ use super::{
     charges::{self, ChargeWriter, ban_charge, message_subject},
     context::RequestContext,
     details::{Details, LazyParams, Source, describe_messages, find_work},
-    settlement::Reservation,
+    settlement::{Reservation, Reservations},
     work::Work,
 };
 use crate::{
@@ -26,7 +26,8 @@ pub(super) struct Plan {
     /// The kind of traffic of the first message.
     pub(super) traffic: BuiltIn,
     pub(super) messages: usize,
-    /// Only scopes that follow calls fill this in.
+    /// Only scopes that follow calls fill these two in.
+    pub(super) reservations: Reservations,
     pub(super) work: Work,
     /// Only observed requests and cancellations need more.
     pub(super) details: Option<Box<Details>>,
@@ -45,6 +46,7 @@ impl Plan {
             charges: Charges::default(),
             traffic: BuiltIn::Requests,
             messages: 1,
+            reservations: Reservations::new(),
             work: Work::default(),
             details: None,
         }
@@ -77,8 +79,7 @@ impl Plan {
             .list
             .retain(|charge| charge.meter == Meter::InFlight || !rules.contains(&charge.rule));
         let charges = &self.charges.list;
-        self.work
-            .reservations
+        self.reservations
             .retain(|reservation| charges.iter().any(|charge| reservation.is_on(charge)));
     }
 }
@@ -172,6 +173,7 @@ impl<'a> Planner<'a> {
         let charges = &mut plan.charges;
         (charges.scope, charges.network) = (scope.id, self.context.origin.network());
         charges.list.clear();
+        plan.reservations.clear();
         let tier = scope
             .needs
             .tiers
@@ -209,7 +211,7 @@ impl<'a> Planner<'a> {
                 }
                 let tier = entry.tier_place(tier.as_deref());
                 if entry.rule.reads_responses() && demand.units > 0 {
-                    plan.work.reservations.push(Reservation::new(
+                    plan.reservations.push(Reservation::new(
                         at,
                         entry,
                         tier,

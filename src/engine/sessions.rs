@@ -1,17 +1,14 @@
 //! The unanswered calls of each MCP session, so that a later request can cancel or resume them.
 
-use std::{ops::Deref, sync::Arc};
+use std::ops::Deref;
 
 use ahash::RandomState;
 use dashmap::DashMap;
-use http::{HeaderName, request::Parts};
+use http::request::Parts;
 use smallvec::SmallVec;
 
-use super::call::Call;
-use crate::{
-    digest::digest,
-    headers::{SESSION_ID, lines},
-};
+use super::call::{Call, SharedCall};
+use crate::{digest::digest, headers::SESSION_ID};
 
 /// A digest of an endpoint and a session's id. The id is a secret between client and server, so
 /// whoever has it may act on the session's calls.
@@ -20,32 +17,28 @@ pub(super) struct SessionId(u128);
 
 impl SessionId {
     pub(super) fn of(scope: u64, head: &Parts) -> Option<Self> {
-        let id = lines(
-            &head.headers,
-            &const { HeaderName::from_static(SESSION_ID) },
-        )
-        .next()?;
+        let id = head.headers.get(SESSION_ID)?.as_bytes();
         Some(Self(digest(&[&scope.to_le_bytes(), id])))
     }
 }
 
 #[derive(Default)]
-pub(super) struct Sessions(DashMap<SessionId, SmallVec<[Arc<Call>; 2]>, RandomState>);
+pub(super) struct Sessions(DashMap<SessionId, SmallVec<[SharedCall; 2]>, RandomState>);
 
 impl Sessions {
-    pub(super) fn calls(&self, session: SessionId) -> Vec<Arc<Call>> {
+    pub(super) fn calls(&self, session: SessionId) -> Vec<SharedCall> {
         let calls = self.0.get(&session);
         calls.map(|calls| calls.to_vec()).unwrap_or_default()
     }
 }
 
 /// A call that is listed under its session, if it has one, until this drops.
-pub(super) struct Registration(pub(super) Arc<Call>);
+pub(super) struct Registration(pub(super) SharedCall);
 
 impl Registration {
     #[inline(always)]
     pub(super) fn without_session(call: Call) -> Self {
-        Self(Arc::new(call))
+        Self(SharedCall::new(call))
     }
 
     /// With `needs_own_id`, it is `None` if another call in the session is waiting for an answer
@@ -57,12 +50,12 @@ impl Registration {
         needs_own_id: bool,
     ) -> Option<Self> {
         (call.session, call.id) = (Some(session), id.map(Box::from));
-        let call = Arc::new(call);
+        let call = SharedCall::new(call);
         let mut calls = call.engine.shared.sessions.0.entry(session).or_default();
         if needs_own_id && calls.iter().any(|other| other.shares_an_id_with(&call)) {
             return None;
         }
-        calls.push(Arc::clone(&call));
+        calls.push(SharedCall::clone(&call));
         drop(calls);
         Some(Self(call))
     }
@@ -83,7 +76,7 @@ impl Drop for Registration {
         if let Some(session) = &self.session {
             let sessions = &self.engine.shared.sessions;
             sessions.0.remove_if_mut(session, |_, calls| {
-                calls.retain(|call| !Arc::ptr_eq(call, &self.0));
+                calls.retain(|call| !SharedCall::ptr_eq(call, &self.0));
                 calls.is_empty()
             });
         }

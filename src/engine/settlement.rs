@@ -1,5 +1,6 @@
 //! Replaces what was reserved for a call by what it turns out to owe.
 
+use http::request::Parts;
 use smallvec::SmallVec;
 
 use super::{Engine, charges::ChargeWriter, context::RequestContext};
@@ -21,6 +22,7 @@ pub(super) enum End {
 }
 
 /// What one message was charged under one rule that reads responses.
+#[derive(Clone, Copy)]
 pub(super) struct Reservation {
     message: usize,
     rule_index: u32,
@@ -92,28 +94,27 @@ struct Payment {
 }
 
 impl Settlement {
+    /// It fills the settlement in where it stands, which is faster than building one and moving it.
     #[inline(always)]
-    pub(super) fn new(
+    pub(super) fn reserve(
+        &mut self,
         context: &RequestContext,
-        overrides: Option<QuotaOverrides>,
+        head: &Parts,
         paid_at: ChargeTime,
-        reservations: Reservations,
-    ) -> Self {
-        let payment = Payment {
+        reservations: impl Iterator<Item = Reservation>,
+    ) {
+        self.payment = Payment {
             scope_index: context.route.index,
             network: context.origin.network(),
-            overrides,
+            overrides: head.extensions.get().cloned(),
             time: paid_at,
         };
-        Self {
-            payment,
-            reservations,
-        }
+        reservations.for_each(|one| self.reservations.push(one));
     }
 
     /// Takes a reported cost for one message, or else for the first that has none yet. `units` is
     /// `None` for a report that is negative or not a number.
-    #[inline]
+    #[inline(always)]
     pub(super) fn report(
         &mut self,
         engine: &Engine,
@@ -148,7 +149,7 @@ impl Settlement {
 
     /// Ends one message, or else all that have not ended. With `was_abandoned`, the client hung up
     /// or cancelled, which earns no refund.
-    #[inline]
+    #[inline(always)]
     pub(super) fn end(
         &mut self,
         engine: &Engine,
@@ -215,7 +216,7 @@ impl Engine {
     pub(super) fn refund_whole(&self, charges: &Charges, paid_at: ChargeTime) {
         let mut paid = charges.with(charges.list.iter().filter(|charge| charge.takes).copied());
         for charge in &mut paid.list {
-            self.update_calendar(charge);
+            charge.meter = self.current_meter(charge.meter);
         }
         self.adjust(&paid, Change::Refund(Some(paid_at)));
     }

@@ -9,12 +9,12 @@ use super::{
     Permit,
     admission::Admission,
     settlement::Reservation,
-    work::{Work, starts_work},
+    work::{Paid, Work, starts_work},
 };
 use crate::{
     headers::Transport,
     jsonrpc::Messages,
-    policy::{BuiltIn, FixedCharges, QuotaOverrides, TierPlace},
+    policy::{BuiltIn, FixedCharges, Price, QuotaOverrides, TierPlace},
     store::{Charge, ChargeTime, Lease},
     telemetry::HAS_METRICS,
 };
@@ -80,16 +80,20 @@ impl Admission<'_> {
             transport,
             ..Work::default()
         };
-        for price in &fixed.reserved {
-            let entry = &self.engine.scope(self.context).rules[price.rule_index as usize];
-            let reservation =
-                Reservation::new(0, entry, TierPlace::default(), subject, price.units.into());
-            work.reservations.push(reservation);
-        }
-        let charges = fixed
-            .charges
-            .iter()
-            .map(|&blank| Charge { subject, ..blank });
-        self.follow(permit, head, &mut work, charges, lease, paid_at);
+        let rules = &self.engine.scope(self.context).rules;
+        let reserve = |price: &Price| {
+            let entry = &rules[price.rule_index as usize];
+            Reservation::new(0, entry, TierPlace::default(), subject, price.units.into())
+        };
+        let paid = Paid {
+            charges: fixed
+                .charges
+                .iter()
+                .map(|&blank| Charge { subject, ..blank }),
+            reservations: fixed.reserved.iter().map(reserve),
+            lease,
+            time: paid_at,
+        };
+        self.follow(permit, head, &mut work, paid);
     }
 }

@@ -1,18 +1,17 @@
 //! The work that a request starts, and how a permit comes to follow it.
 
-use std::sync::Arc;
-
 use http::{Method, request::Parts};
 
 use super::{
     CallCost, Permit,
     admission::Admission,
-    call::{Call, Ids},
+    call::Call,
     context::LAST_EVENT_ID,
     permit::Slots,
     plan::Plan,
     sessions::{Registration, SessionId},
-    settlement::{Reservations, Settlement},
+    settlement::Reservation,
+    unanswered::{BatchIds, Unanswered},
 };
 use crate::{
     headers::Transport,
@@ -28,11 +27,18 @@ pub(super) struct Work {
     /// Whether the server will work on the request, rather than only note it or open a stream.
     pub(super) is_started: bool,
     pub(super) transport: Transport,
-    pub(super) reservations: Reservations,
     /// For a batch of several messages, those that are owed an answer.
-    pub(super) batch_ids: Option<Box<Ids>>,
+    pub(super) batch_ids: Option<BatchIds>,
     /// Through this, later requests in its session can cancel or resume it.
     pub(super) call: Option<Registration>,
+}
+
+/// What a request has paid.
+pub(super) struct Paid<C, R> {
+    pub(super) charges: C,
+    pub(super) reservations: R,
+    pub(super) lease: Lease,
+    pub(super) time: ChargeTime,
 }
 
 /// Whether the server works on this message, rather than only noting it or opening a stream.
@@ -46,20 +52,13 @@ pub(super) fn starts_work(message: &Message<'_>) -> bool {
 }
 
 impl Work {
-    /// A call with this work's ids. `id` is that of a single request, where it matters.
-    #[inline(always)]
-    fn new_call(
-        &mut self,
-        admission: &Admission<'_>,
-        id: Option<&str>,
-        settlement: Settlement,
-    ) -> Call {
-        let is_batch = self.batch_ids.is_some();
-        let ids = match self.batch_ids.take() {
-            Some(ids) => *ids,
-            None => Ids::from_buf([(0, id.map(|id| id_key(id.as_bytes())))]),
-        };
-        Call::new(admission.engine, ids, is_batch, settlement)
+    /// `id` is that of a single request, where it matters.
+    #[inline]
+    fn take_messages(&mut self, id: Option<&str>) -> Unanswered {
+        match self.batch_ids.take() {
+            Some(ids) => Unanswered::Batch(ids),
+            None => Unanswered::Single(id.map(|id| id_key(id.as_bytes()))),
+        }
     }
 }
 
@@ -79,36 +78,39 @@ impl<'a> Admission<'a> {
             None if needs_own_id => self.only_id(),
             None => self.id(),
         };
-        let lacks_an_id = match &work.batch_ids {
-            Some(ids) => ids.iter().any(|(_, id)| id.is_none()),
-            None => id.is_none(),
-        };
-        if needs_own_id && lacks_an_id {
+        let messages = work.take_messages(id);
+        if needs_own_id && messages.ids().any(|id| id.is_none()) {
             return Err(RequestError::IdInUse);
         }
-        let call = work.new_call(self, id, Settlement::default());
+        let call = Call::new(self.engine, messages);
         let call = Registration::in_session(call, session, id, needs_own_id);
         work.call = Some(call.ok_or(RequestError::IdInUse)?);
         Ok(())
     }
 
-    /// Has a permit follow the work to its end, if anything depends on that. `charges` are those
-    /// that the request has paid.
+    /// Has a permit follow the work to its end, if anything depends on that.
     #[inline(always)]
     pub(super) fn follow(
         &self,
         permit: &mut Option<Permit>,
         head: &mut Parts,
         work: &mut Work,
-        charges: impl Iterator<Item = Charge>,
-        lease: Lease,
-        paid_at: ChargeTime,
+        paid: Paid<
+            impl Iterator<Item = Charge>,
+            impl ExactSizeIterator<Item = Reservation> + Clone,
+        >,
     ) {
+        let Paid {
+            charges,
+            reservations,
+            lease,
+            time,
+        } = paid;
         let (engine, scope) = (self.engine, self.engine.scope(self.context));
         let has_session = work.call.is_some();
         // Its id stays in use for as long as the server works on it.
         let guards_id = has_session && scope.needs.results;
-        if lease.is_empty() && work.reservations.is_empty() && !guards_id {
+        if lease.is_empty() && reservations.len() == 0 && !guards_id {
             work.call = None;
             return;
         }
@@ -117,23 +119,19 @@ impl<'a> Admission<'a> {
         permit.slots = Slots::new(engine, scope.id, charges, lease);
         permit.needs_result = guards_id;
         permit.call = work.call.take();
-        if !work.reservations.is_empty() {
-            let reservations = std::mem::take(&mut work.reservations);
-            let takes_reports = reservations.iter().any(|one| one.entry(scope).rule.settles);
-            let overrides = head.extensions.get().cloned();
-            let settlement = Settlement::new(self.context, overrides, paid_at, reservations);
-            let call = match &permit.call {
-                Some(call) => {
-                    call.settle_by(settlement);
-                    call
-                }
-                None => permit.call.insert(Registration::without_session(
-                    work.new_call(self, None, settlement),
-                )),
-            };
+        if reservations.len() > 0 {
+            let takes_reports = reservations
+                .clone()
+                .any(|one| one.entry(scope).rule.settles);
+            let call = permit.call.get_or_insert_with(|| {
+                Registration::without_session(Call::new(engine, work.take_messages(None)))
+            });
+            Call::fill_settlement(&mut call.0, |settlement| {
+                settlement.reserve(self.context, head, time, reservations)
+            });
             if takes_reports {
                 permit.needs_result = true;
-                head.extensions.insert(CallCost(Arc::clone(&call.0)));
+                head.extensions.insert(CallCost(call.0.clone()));
             }
         }
         if work.is_started {

@@ -48,6 +48,19 @@ impl<'a> Cursor<'a> {
             .is_some()
     }
 
+    /// As [`eat`](Self::eat), for use with `?`.
+    #[inline(always)]
+    pub(super) fn take<const N: usize>(&mut self, bytes: &[u8; N]) -> Option<()> {
+        self.eat(bytes).then_some(())
+    }
+
+    /// Within a string, takes the text up to the next quote or escape.
+    #[inline(always)]
+    pub(super) fn plain_text(&mut self) -> &'a [u8] {
+        self.take_until(Some(skip_plain_text(self.rest)))
+            .unwrap_or_default()
+    }
+
     #[inline(always)]
     fn expect(&mut self, byte: u8) -> Result<(), Stop> {
         self.rest = skip_byte(self.rest, byte).ok_or(Stop::Malformed)?;

@@ -30,13 +30,14 @@ pin_project! {
     struct Pair<T> {
         #[pin]
         inner: T,
-        permit: Permit,
+        // `None` once it has been released or handed on.
+        permit: Option<Permit>,
     }
 }
 
 impl<T> Pair<T> {
     #[inline]
-    fn parts(self: Pin<&mut Self>) -> (Pin<&mut T>, &mut Permit) {
+    fn parts(self: Pin<&mut Self>) -> (Pin<&mut T>, &mut Option<Permit>) {
         let pair = self.project();
         (pair.inner, pair.permit)
     }
@@ -44,7 +45,7 @@ impl<T> Pair<T> {
 
 impl<T> Followed<T> {
     #[inline]
-    pub(super) fn parts(&mut self) -> (Pin<&mut T>, &mut Permit) {
+    pub(super) fn parts(&mut self) -> (Pin<&mut T>, &mut Option<Permit>) {
         let pair = self.pair.as_mut().expect("it is taken only in `drop`");
         pair.as_mut().parts()
     }
@@ -61,17 +62,17 @@ impl<T> Drop for Followed<T> {
     fn drop(&mut self) {
         // What has panicked must not be polled again.
         if let Some(pair) = self.pair.take()
-            && pair.permit.outlasts_client()
+            && let Some(permit) = pair.permit.as_ref().filter(|it| it.outlasts_client())
             && !std::thread::panicking()
         {
-            pair.permit.client_left();
+            permit.client_left();
             (self.see_out)(pair);
         }
     }
 }
 
 #[inline]
-pub(super) fn future<F, R, E>(inner: F, permit: Permit) -> Followed<F>
+pub(super) fn future<F, R, E>(inner: F, permit: Option<Permit>) -> Followed<F>
 where
     F: Future<Output = Result<Response<R>, E>> + Send + 'static,
     R: Body<Data = Bytes> + Send + 'static,
@@ -79,6 +80,9 @@ where
     let see_out = |mut pair: Pin<Box<Pair<F>>>| {
         spawn(async move {
             let (mut future, permit) = pair.as_mut().parts();
+            let Some(mut permit) = permit.take() else {
+                return;
+            };
             permit.start_seeing_out();
             let response = poll_fn(|cx| match future.as_mut().poll(cx) {
                 Poll::Ready(result) => Poll::Ready(result.ok()),
@@ -86,8 +90,7 @@ where
             });
             if let Some(response) = response.await {
                 let (mut head, inner) = response.into_parts();
-                permit.see_head(&mut head);
-                let permit = std::mem::take(permit);
+                let permit = permit.see_head(&mut head).then_some(permit);
                 drain(Box::pin(Pair { inner, permit })).await;
             }
         });
@@ -99,13 +102,12 @@ where
 }
 
 #[inline]
-pub(super) fn body<R: Body<Data = Bytes> + Send + 'static>(
-    inner: R,
-    permit: Permit,
-) -> Followed<R> {
+pub(super) fn body<R>(inner: R, permit: Option<Permit>) -> Followed<R>
+where
+    R: Body<Data = Bytes> + Send + 'static,
+{
     let see_out = |mut pair: Pin<Box<Pair<R>>>| {
-        let (body, permit) = pair.as_mut().parts();
-        if poll_drained(body, permit, &mut Context::from_waker(Waker::noop())).is_pending() {
+        if poll_drained(pair.as_mut(), &mut Context::from_waker(Waker::noop())).is_pending() {
             spawn(drain(pair));
         }
     };
@@ -116,24 +118,27 @@ pub(super) fn body<R: Body<Data = Bytes> + Send + 'static>(
 }
 
 async fn drain<R: Body<Data = Bytes>>(mut pair: Pin<Box<Pair<R>>>) {
-    let (mut body, permit) = pair.as_mut().parts();
-    permit.start_seeing_out();
-    // An endless stream that is always ready must meet the deadline too.
-    poll_fn(|cx| match permit.poll_cut_off(cx) {
-        Poll::Ready(()) => Poll::Ready(()),
-        Poll::Pending => poll_drained(body.as_mut(), permit, cx),
+    let (_, permit) = pair.as_mut().parts();
+    permit.iter_mut().for_each(Permit::start_seeing_out);
+    poll_fn(|cx| {
+        // An endless stream that is always ready must meet the deadline too.
+        let (_, permit) = pair.as_mut().parts();
+        match permit
+            .as_mut()
+            .is_some_and(|it| it.poll_cut_off(cx).is_ready())
+        {
+            true => Poll::Ready(()),
+            false => poll_drained(pair.as_mut(), cx),
+        }
     })
     .await;
 }
 
 /// Reads some frames, and is ready when the permit has been released.
-fn poll_drained<R: Body<Data = Bytes>>(
-    mut body: Pin<&mut R>,
-    permit: &mut Permit,
-    cx: &mut Context<'_>,
-) -> Poll<()> {
+fn poll_drained<R: Body<Data = Bytes>>(pair: Pin<&mut Pair<R>>, cx: &mut Context<'_>) -> Poll<()> {
+    let (mut body, permit) = pair.parts();
     for _ in 0..FRAMES_AT_ONCE {
-        if permit.is_empty() {
+        if permit.is_none() {
             return Poll::Ready(());
         }
         std::task::ready!(poll_frame_under(permit, body.as_mut(), cx));

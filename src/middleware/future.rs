@@ -69,7 +69,7 @@ where
     #[inline]
     pub(super) fn running(future: S::Future, permit: Option<Permit>) -> Self {
         let state = match permit {
-            Some(permit) => State::Followed {
+            Some(_) => State::Followed {
                 followed: followed::future(future, permit),
             },
             None => State::Running { future },
@@ -106,7 +106,7 @@ where
         match inner.poll_ready(cx) {
             Poll::Ready(Ok(())) => {}
             Poll::Ready(Err(error)) => {
-                way.permit.iter_mut().for_each(Permit::fail);
+                way.permit.take().into_iter().for_each(Permit::fail);
                 return Poll::Ready(Err(error));
             }
             Poll::Pending => {
@@ -164,12 +164,16 @@ where
         match future.poll(cx) {
             Poll::Ready(Ok(response)) => Poll::Ready(Ok(ResponseBody::follow(response, permit))),
             Poll::Ready(Err(error)) => {
-                permit.fail();
+                permit.take().into_iter().for_each(Permit::fail);
                 Poll::Ready(Err(error))
             }
             Poll::Pending => {
-                let answer = ready!(permit.poll_abort(cx));
-                permit.release();
+                let answer = ready!(
+                    permit
+                        .as_mut()
+                        .map_or(Poll::Pending, |it| it.poll_abort(cx))
+                );
+                *permit = None;
                 // This drops the inner future, and with it the request's body.
                 self.set(Self {
                     state: State::Answered { answer: None },

@@ -36,16 +36,20 @@ pin_project! {
 impl<B: Body<Data = Bytes> + Send + 'static> ResponseBody<B> {
     /// The inner service's response, which takes over the permit until its body ends.
     #[inline]
-    pub(super) fn follow(response: Response<B>, permit: &mut Permit) -> Response<Self> {
+    pub(super) fn follow(response: Response<B>, permit: &mut Option<Permit>) -> Response<Self> {
         let (mut head, body) = response.into_parts();
-        permit.see_head(&mut head);
-        if body.is_end_stream() {
-            permit.see_end(false);
+        if let Some(held) = permit {
+            if !held.see_head(&mut head) {
+                *permit = None;
+            } else if body.is_end_stream() {
+                held.see_end(false);
+                *permit = None;
+            }
         }
-        let source = match permit.is_empty() {
-            true => Source::Forwarded { body },
-            false => Source::Followed {
-                followed: followed::body(body, std::mem::take(permit)),
+        let source = match permit {
+            None => Source::Forwarded { body },
+            Some(_) => Source::Followed {
+                followed: followed::body(body, permit.take()),
             },
         };
         Response::from_parts(head, Self { source })
@@ -86,12 +90,13 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
             SourceProjection::Forwarded { body } => return body.poll_frame(cx),
             SourceProjection::Followed { followed } => followed.parts(),
         };
-        if permit.is_empty() {
-            return body.poll_frame(cx);
-        }
-        if permit.poll_cut_off(cx).is_pending() {
+        if permit
+            .as_mut()
+            .is_none_or(|it| it.poll_cut_off(cx).is_pending())
+        {
             return poll_frame_under(permit, body, cx);
         }
+        *permit = None;
         source.set(Source::Own {
             body: Full::default(),
         });
@@ -120,21 +125,23 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
 /// Polls a response's body, and shows the permit what comes.
 #[inline]
 pub(super) fn poll_frame_under<B: Body<Data = Bytes>>(
-    permit: &mut Permit,
+    permit: &mut Option<Permit>,
     mut body: Pin<&mut B>,
     cx: &mut Context<'_>,
 ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-    let frame = std::task::ready!(body.as_mut().poll_frame(cx));
-    if let Some(Ok(frame)) = &frame {
-        frame
-            .data_ref()
-            .into_iter()
-            .for_each(|data| permit.see_data(data));
+    let polled = body.as_mut().poll_frame(cx);
+    if let (Some(held), Poll::Ready(frame)) = (&mut *permit, &polled) {
+        if let Some(Ok(frame)) = frame
+            && let Some(data) = frame.data_ref()
+        {
+            held.see_data(data);
+        }
+        if !matches!(frame, Some(Ok(_))) || body.is_end_stream() {
+            held.see_end(matches!(frame, Some(Err(_))));
+            *permit = None;
+        }
     }
-    if !matches!(frame, Some(Ok(_))) || body.is_end_stream() {
-        permit.see_end(matches!(frame, Some(Err(_))));
-    }
-    Poll::Ready(frame)
+    polled
 }
 
 /// An empty body, which layers such as tower-http's CORS need for answers of their own.

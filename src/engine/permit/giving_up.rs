@@ -40,9 +40,18 @@ impl Permit {
         })
     }
 
-    /// Is ready if the rest of the response's body must be waited for no longer. The permit is then
-    /// empty.
+    /// Is ready if the rest of the response's body must be waited for no longer. Nothing but dropping
+    /// the permit follows.
+    #[inline]
     pub(crate) fn poll_cut_off(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        // Only a hang-up or the call's session can cut a response off.
+        match self.extras.is_some() || self.call.as_ref().is_some_and(|call| call.has_session()) {
+            true => self.poll_resumed_or_given_up(cx),
+            false => Poll::Pending,
+        }
+    }
+
+    fn poll_resumed_or_given_up(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let has_client_left = self.extras.as_ref().is_some_and(|it| it.hang_up.is_some());
         // A server resumes a stream only once the old connection is gone.
         if let Some(call) = self.call.as_ref().filter(|_| has_client_left)
@@ -52,9 +61,7 @@ impl Permit {
             self.await_resumption(End::Unknown);
             return Poll::Ready(());
         }
-        ready!(self.poll_given_up(cx));
-        self.release();
-        Poll::Ready(())
+        self.poll_given_up(cx)
     }
 
     /// Starts the time for which the response is seen out.
@@ -68,7 +75,6 @@ impl Permit {
     }
 
     /// Is ready when the call was cancelled a while ago, or its client left too long ago.
-    #[inline]
     fn poll_given_up(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if let Some(call) = &self.call
             && call.poll_stopped(cx).is_ready()

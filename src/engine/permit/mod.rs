@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use self::response::ResponseWatch;
 pub(super) use self::slots::Slots;
-use super::{Engine, call::Call, sessions::Registration, settlement::End};
+use super::{Engine, call::SharedCall, sessions::Registration, settlement::End};
 use crate::{
     refusal::Fields,
     store::{ChargeTime, Charges},
@@ -33,9 +33,9 @@ pub(super) struct Extras {
     pub(super) fields: Option<Fields>,
     pub(super) large_body: Option<Box<LargeBody>>,
     /// For a GET that resumes a stream, the session's calls that it may bring answers to.
-    pub(super) resumed_calls: Vec<Arc<Call>>,
+    pub(super) resumed_calls: Vec<SharedCall>,
     /// The calls that the request cancels. They run on unless the server accepts it.
-    pub(super) cancelled_calls: Vec<Arc<Call>>,
+    pub(super) cancelled_calls: Vec<SharedCall>,
     /// It runs from when the server accepted the call's cancellation.
     cancelling: Option<Timer>,
     /// It runs from when the client left.
@@ -59,12 +59,6 @@ impl Permit {
         self.extras.get_or_insert_default()
     }
 
-    /// Whether it has released all that it held.
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.slots.is_none() && self.call.is_none() && self.extras.is_none()
-    }
-
     /// Whether the work goes on if the client hangs up, so that the response must be seen out.
     #[inline]
     pub(crate) fn outlasts_client(&self) -> bool {
@@ -77,15 +71,8 @@ impl Permit {
     }
 
     /// The inner service failed, and there is no response.
-    pub(crate) fn fail(&mut self) {
+    pub(crate) fn fail(self) {
         self.finish(End::ServerFailure);
-        self.release();
-    }
-
-    /// Lets go of all that it holds.
-    #[inline]
-    pub(crate) fn release(&mut self) {
-        *self = Self::default();
     }
 
     #[inline]

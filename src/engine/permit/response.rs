@@ -8,7 +8,7 @@ use http::{
 
 use super::Permit;
 use crate::{
-    engine::{context::EVENT_STREAM, settlement::End},
+    engine::{call::Call, context::EVENT_STREAM, settlement::End},
     headers::Transport,
     jsonrpc::ResponseReader,
 };
@@ -17,7 +17,7 @@ use crate::{
 pub(super) struct ResponseWatch {
     /// Whether the body is needed, to see how the call or resumed ones end.
     is_wanted: bool,
-    /// `None` unless the body is being read.
+    /// `None` unless the body is being read, which ends with the call's last answer.
     format: Option<Format>,
     /// Whether the body has brought all the call's answers, so that nothing is left to settle.
     pub(super) is_answered: bool,
@@ -33,6 +33,7 @@ enum Format {
 
 impl Format {
     /// `None` if the body is compressed.
+    #[inline]
     fn of(headers: &HeaderMap) -> Option<Self> {
         let mut format = None;
         for (name, line) in headers {
@@ -71,7 +72,9 @@ impl Permit {
         }
     }
 
-    pub(crate) fn see_head(&mut self, response: &mut Parts) {
+    /// Says whether the permit must be kept until the response's body ends.
+    #[inline]
+    pub(crate) fn see_head(&mut self, response: &mut Parts) -> bool {
         if let Some(extras) = &mut self.extras {
             if let Some(fields) = extras.fields.take() {
                 fields.add_to(&mut response.headers);
@@ -92,59 +95,67 @@ impl Permit {
                 );
             }
         }
-        if self.slots.is_none() && self.call.is_none() && self.response.format.is_none() {
-            self.release();
-        }
+        self.slots.is_some() || self.call.is_some() || self.response.format.is_some()
     }
 
     /// Settles each call that these bytes end, before the client can see them.
     pub(crate) fn see_data(&mut self, data: &[u8]) {
-        let watch = &mut self.response;
-        let Some(format) = watch.format.filter(|_| !data.is_empty()) else {
+        let Some(format) = self.response.format.filter(|_| !data.is_empty()) else {
             return;
         };
-        let mut first_reader = None;
-        let reader = match watch.reader.as_deref_mut() {
-            Some(reader) => reader,
-            None => first_reader.insert(ResponseReader::new(format == Format::Events)),
-        };
-        reader.feed(data, &mut |ending| {
-            if let Some(call) = &self.call {
-                watch.is_answered |= call.answer(&ending);
-            }
-            for call in self.extras.iter().flat_map(|extras| &extras.resumed_calls) {
-                call.answer_elsewhere(&ending);
-            }
-        });
-        if watch.is_answered && self.extras.is_none() {
-            watch.format = None;
-        } else if let Some(reader) = first_reader {
-            watch.reader = Some(Box::new(reader));
+        if let Some(mut reader) = self.response.reader.take() {
+            self.read(&mut reader, data);
+            self.response.reader = Some(reader);
+            return;
+        }
+        let mut reader = ResponseReader::new(format == Format::Events);
+        self.read(&mut reader, data);
+        if self.response.format.is_some() {
+            self.response.reader = Some(Box::new(reader));
         }
     }
 
-    /// The response's body has ended, or has broken off. This leaves the permit empty.
+    #[inline(always)]
+    fn read(&mut self, reader: &mut ResponseReader, data: &[u8]) {
+        reader.feed(data, &mut |ending| {
+            if let Some(call) = &mut self.call {
+                self.response.is_answered |= Call::answer(&mut call.0, &ending);
+            }
+            match self.extras.as_ref().map(|extras| &extras.resumed_calls) {
+                Some(calls) => calls.iter().for_each(|call| call.answer_elsewhere(&ending)),
+                None if self.response.is_answered => self.response.format = None,
+                None => {}
+            }
+        });
+    }
+
+    /// The response's body has ended, or has broken off. Nothing but dropping the permit follows.
+    #[inline]
     pub(crate) fn see_end(&mut self, is_broken: bool) {
         if let (Some(call), Some(format)) = (&self.call, self.response.format)
             && !call.is_answered()
         {
-            let is_resumable = self.response.event_ids().next().is_some();
-            let is_empty = self.response.reader.is_none();
-            match (is_resumable, call.has_session()) {
-                // The server has most likely died, and its slots must not stay taken.
-                (true, true) if is_broken => {
-                    self.slots = None;
-                    self.await_resumption(End::ServerFailure);
-                }
-                // The server may close a stream while the tool runs, for the client to resume it.
-                (true, true) => self.await_resumption(End::Unknown),
-                (true, false) if !is_broken => {}
-                _ if is_broken || is_empty || format == Format::Events => {
-                    self.finish(End::ServerFailure)
-                }
-                _ => {}
-            }
+            self.end_unanswered(format, call.has_session(), is_broken);
         }
-        self.release();
+    }
+
+    #[cold]
+    fn end_unanswered(&mut self, format: Format, has_session: bool, is_broken: bool) {
+        let is_resumable = self.response.event_ids().next().is_some();
+        let is_empty = self.response.reader.is_none();
+        match (is_resumable, has_session) {
+            // The server has most likely died, and its slots must not stay taken.
+            (true, true) if is_broken => {
+                self.slots = None;
+                self.await_resumption(End::ServerFailure);
+            }
+            // The server may close a stream while the tool runs, for the client to resume it.
+            (true, true) => self.await_resumption(End::Unknown),
+            (true, false) if !is_broken => {}
+            _ if is_broken || is_empty || format == Format::Events => {
+                self.finish(End::ServerFailure)
+            }
+            _ => {}
+        }
     }
 }

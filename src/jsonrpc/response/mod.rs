@@ -88,7 +88,10 @@ impl CostReport {
         if has_room {
             // No rule has so long a name.
             let name = if name.len() > 256 { &[] } else { name };
-            self.0.push((RuleName::from_slice(name), None));
+            self.0.push(Default::default());
+            if let Some((own, _)) = self.0.last_mut() {
+                own.extend(name.iter().copied());
+            }
         }
         has_room
     }

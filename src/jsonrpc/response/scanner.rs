@@ -6,7 +6,7 @@ use super::{
     CostReport, Ending, EndingKind,
     tokens::{Token, Tokenizer},
 };
-use crate::jsonrpc::{number, text::Text};
+use crate::jsonrpc::{cursor::Cursor, number, text::Text};
 
 /// Reads one JSON document, which is a message or a batch of them.
 #[derive(Debug, Default)]
@@ -31,7 +31,7 @@ impl Scanner {
         while state.place != Place::Finished {
             let rest = if state.skipped_depth > 0 {
                 tokenizer.skip_containers(bytes, &mut state.skipped_depth)
-            } else if let Some(rest) = state.take_usual_tokens(bytes) {
+            } else if let Some(rest) = state.take_usual_tokens(bytes, on_ending) {
                 Some(rest)
             } else {
                 tokenizer.next(bytes).map(
@@ -101,35 +101,45 @@ struct State {
 }
 
 impl State {
-    /// Takes several tokens with one comparison, if they are written as real servers do.
+    /// Takes several tokens at once, if they are all here and written as real servers do.
     #[inline(always)]
-    fn take_usual_tokens<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]> {
-        let rest: &[u8];
+    fn take_usual_tokens<'a>(
+        &mut self,
+        bytes: &'a [u8],
+        on_ending: &mut dyn FnMut(Ending<'_>),
+    ) -> Option<&'a [u8]> {
+        let mut cursor = Cursor::new(bytes);
         match self.place {
             _ if self.member.is_some() => return None,
             Place::Start => {
-                rest = bytes
-                    .trim_ascii_start()
-                    .strip_prefix(br#"{"jsonrpc":"2.0","id":"#)?;
+                cursor.peek();
+                cursor.take(br#"{"jsonrpc":"2.0","id":"#)?;
+                let id = cursor.number()?;
+                cursor.take(br#","result":{"#)?;
                 self.open_message();
-                self.member = Some(Member::Id);
-            }
-            Place::Message => {
-                rest = bytes.strip_prefix(br#""result":{"#)?;
+                self.read_value(Member::Id, id);
                 self.read_value(Member::Result, &[]);
                 self.place = Place::Result;
             }
-            Place::Result if bytes.starts_with(br#""content":["#) => {
-                rest = &bytes[br#""content":["#.len()..];
-                self.skipped_depth = 1;
+            Place::Result if cursor.eat(br#""content":["#) => self.skipped_depth = 1,
+            Place::Result if cursor.eat(b"}}") => {
+                self.close(on_ending);
+                self.close(on_ending);
             }
             Place::Result => {
-                rest = bytes.strip_prefix(br#""_meta":{"mcp-rate-limit/cost":{"#)?;
-                self.place = Place::Costs;
+                cursor.take(br#""_meta":{"mcp-rate-limit/cost":{""#)?;
+                let rule = cursor.plain_text();
+                cursor.take(br#"":"#)?;
+                let units = cursor.number()?;
+                cursor.take(b"}}")?;
+                cursor.eat(b",");
+                if self.report.add_rule(rule) {
+                    self.read_value(Member::Units, units);
+                }
             }
             _ => return None,
         }
-        Some(rest)
+        Some(cursor.rest())
     }
 
     #[inline(always)]
@@ -168,7 +178,10 @@ impl State {
     #[inline(always)]
     fn read_value(&mut self, member: Member, value: &[u8]) {
         match (member, value) {
-            (Member::Id, [b'"' | b'-' | b'0'..=b'9', ..]) => self.id = SmallVec::from_slice(value),
+            (Member::Id, [b'"' | b'-' | b'0'..=b'9', ..]) => {
+                self.id.clear();
+                value.iter().for_each(|&byte| self.id.push(byte));
+            }
             (Member::Result, _) => _ = self.kind.get_or_insert(EndingKind::Success),
             // Some serializers write every field, and null for those that are not set.
             (Member::Method | Member::Error, b"null") => {}

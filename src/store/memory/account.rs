@@ -77,6 +77,7 @@ impl Account {
     }
 
     /// Applies a change to the counters of `charges`, which are all on this account.
+    #[inline]
     pub(super) fn adjust(&mut self, charges: &[Charge], change: Change, now: Now) {
         for charge in charges.iter().filter(|one| one.meter != Meter::InFlight) {
             let at = self.find_or_add(charge, charges, now);
@@ -126,7 +127,15 @@ impl Account {
 
     /// Finds the charge's counter. It adds the missing counters of its rule all at once, since one that
     /// was added after a sibling had been paid would start from that payment and then count it again.
+    #[inline]
     pub(super) fn find_or_add(&mut self, charge: &Charge, all: &[Charge], now: Now) -> usize {
+        match self.find(charge) {
+            Some(at) if all.len() == 1 => at,
+            _ => self.add_rule(charge, all, now),
+        }
+    }
+
+    fn add_rule(&mut self, charge: &Charge, all: &[Charge], now: Now) -> usize {
         let mut own = None;
         for other in all.iter().filter(|other| other.rule == charge.rule) {
             let at = self.find(other).unwrap_or_else(|| {

@@ -214,15 +214,19 @@ impl Store for Memory {
         let now = self.begin_change();
         for own in by_subject(&charges.list) {
             let (table, subject) = (self.table_of(&own[0]), own[0].subject);
-            let account = match change {
+            if let Change::Ban(length) = change {
+                self.shared.bans_end.fetch_max(now.time + length, Relaxed);
+            }
+            if let Some(account) = &mut table.find(charges.scope, subject) {
+                account.adjust(own, change, now);
+                continue;
+            }
+            let stand_in = match change {
                 Change::Add => Some(table.find_or_open(charges, subject, now)),
                 Change::Refund(_) => table.find_or_cell(charges, subject),
-                Change::Ban(length) => {
-                    self.shared.bans_end.fetch_max(now.time + length, Relaxed);
-                    table.open_for_ban(charges.scope, subject, now)
-                }
+                Change::Ban(_) => table.open_for_ban(charges.scope, subject, now),
             };
-            if let Some(mut account) = account {
+            if let Some(mut account) = stand_in {
                 account.adjust(own, change, now);
             }
         }

@@ -170,8 +170,10 @@ impl Table {
         subject: Subject,
         now: Now,
     ) -> AccountGuard<'_> {
-        self.find(charges.scope, subject)
-            .unwrap_or_else(|| self.open(charges, subject, now))
+        match self.find(charges.scope, subject) {
+            Some(account) => account,
+            None => self.open(charges, subject, now),
+        }
     }
 
     /// A ban in a shared cell would fall on others, so bans may fill the table twice over.
