@@ -1,6 +1,6 @@
 //! Finds headers. Among a message's few, comparing each name costs less than hashing one.
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 pub(crate) const PROTOCOL_VERSION: &str = "mcp-protocol-version";
 pub(crate) const SESSION_ID: &str = "mcp-session-id";
@@ -23,24 +23,31 @@ pub(crate) struct Transport {
     /// hanging up cancels a call.
     pub(crate) is_modern: bool,
     pub(crate) has_accept_encoding: bool,
+    has_version: bool,
 }
 
 impl Transport {
     pub(crate) fn of(request: &HeaderMap) -> Self {
-        let (mut transport, mut has_version) = (Self::default(), false);
+        let mut transport = Self::default();
         for (name, line) in request {
-            match name.as_str() {
-                SESSION_ID => transport.has_session = true,
-                "accept-encoding" => transport.has_accept_encoding = true,
-                PROTOCOL_VERSION => {
-                    // Servers disagree on which of two wins.
-                    transport.is_modern = !has_version && is_modern(line.as_bytes());
-                    has_version = true;
-                }
-                _ => {}
-            }
+            transport.note(name, line);
         }
         transport
+    }
+
+    /// Takes one line of a request's headers into account.
+    #[inline(always)]
+    pub(crate) fn note(&mut self, name: &HeaderName, line: &HeaderValue) {
+        match name.as_str() {
+            SESSION_ID => self.has_session = true,
+            "accept-encoding" => self.has_accept_encoding = true,
+            PROTOCOL_VERSION => {
+                // Servers disagree on which of two wins.
+                self.is_modern = !self.has_version && is_modern(line.as_bytes());
+                self.has_version = true;
+            }
+            _ => {}
+        }
     }
 }
 

@@ -6,7 +6,6 @@ use http::request::Parts;
 
 use super::{
     Engine, Permit, body::Received, context::RequestContext, plan::Plan, report::Reporter,
-    work::Paid,
 };
 use crate::store::Receipt;
 
@@ -52,13 +51,15 @@ impl Admission<'_> {
         }
         if engine.scope(context).needs.sessions {
             self.act_on_session(permit, head, plan);
-            let paid = Paid {
-                charges: plan.charges.list.iter().copied(),
-                reservations: plan.reservations.iter().copied(),
-                lease: std::mem::take(&mut receipt.lease),
-                time: receipt.time,
-            };
-            self.follow(permit, head, &mut plan.work, paid);
+            let (charges, reservations) = (plan.charges.list.iter(), plan.reservations.iter());
+            self.follow(
+                permit,
+                head,
+                &mut plan.work,
+                charges.copied(),
+                reservations.copied(),
+                receipt,
+            );
         }
     }
 }

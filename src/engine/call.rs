@@ -200,7 +200,7 @@ impl Call {
 impl State {
     #[inline(always)]
     fn answer(&mut self, engine: &Engine, message: usize, ending: &Ending<'_>) {
-        for (rule, units) in ending.costs() {
+        for &(rule, units) in ending.costs {
             self.settlement.report(engine, Some(message), rule, units);
         }
         let end = match ending.kind {

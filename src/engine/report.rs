@@ -68,6 +68,7 @@ impl<'a> Reporter<'a> {
     }
 
     /// The limit with the longest wait. Of equals it is the last, whose rule is the more particular.
+    #[inline]
     fn longest_wait(&self, readings: &'a [Reading], shadow: bool) -> Option<LimitStatus<'a>> {
         self.lacking(readings, shadow)
             .max_by_key(|status| (status.reading.room, status.charge.rule_index))

@@ -18,7 +18,7 @@ use crate::{
     jsonrpc::{Depth, Message, Messages, id_key},
     policy::BuiltIn,
     refusal::RequestError,
-    store::{Charge, ChargeTime, Lease},
+    store::{Charge, Receipt},
 };
 
 /// What a permit needs of a plan, besides its charges.
@@ -31,14 +31,6 @@ pub(super) struct Work {
     pub(super) batch_ids: Option<BatchIds>,
     /// Through this, later requests in its session can cancel or resume it.
     pub(super) call: Option<Registration>,
-}
-
-/// What a request has paid.
-pub(super) struct Paid<C, R> {
-    pub(super) charges: C,
-    pub(super) reservations: R,
-    pub(super) lease: Lease,
-    pub(super) time: ChargeTime,
 }
 
 /// Whether the server works on this message, rather than only noting it or opening a stream.
@@ -88,35 +80,29 @@ impl<'a> Admission<'a> {
         Ok(())
     }
 
-    /// Has a permit follow the work to its end, if anything depends on that.
+    /// Has a permit follow the work to its end, if anything depends on that. The charges and the
+    /// reservations are those that the request has paid.
     #[inline(always)]
     pub(super) fn follow(
         &self,
         permit: &mut Option<Permit>,
         head: &mut Parts,
         work: &mut Work,
-        paid: Paid<
-            impl Iterator<Item = Charge>,
-            impl ExactSizeIterator<Item = Reservation> + Clone,
-        >,
+        charges: impl Iterator<Item = Charge>,
+        reservations: impl ExactSizeIterator<Item = Reservation> + Clone,
+        receipt: &mut Receipt,
     ) {
-        let Paid {
-            charges,
-            reservations,
-            lease,
-            time,
-        } = paid;
         let (engine, scope) = (self.engine, self.engine.scope(self.context));
         let has_session = work.call.is_some();
         // Its id stays in use for as long as the server works on it.
         let guards_id = has_session && scope.needs.results;
-        if lease.is_empty() && reservations.len() == 0 && !guards_id {
+        if receipt.lease.is_empty() && reservations.len() == 0 && !guards_id {
             work.call = None;
             return;
         }
 
         let permit = permit.get_or_insert_default();
-        permit.slots = Slots::new(engine, scope.id, charges, lease);
+        permit.slots = Slots::new(engine, scope.id, charges, &mut receipt.lease);
         permit.needs_result = guards_id;
         permit.call = work.call.take();
         if reservations.len() > 0 {
@@ -127,7 +113,7 @@ impl<'a> Admission<'a> {
                 Registration::without_session(Call::new(engine, work.take_messages(None)))
             });
             Call::fill_settlement(&mut call.0, |settlement| {
-                settlement.reserve(self.context, head, time, reservations)
+                settlement.reserve(self.context, head, receipt.time, reservations)
             });
             if takes_reports {
                 permit.needs_result = true;

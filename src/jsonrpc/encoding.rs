@@ -1,7 +1,7 @@
 //! Headers that would make a server see other text in a body than we do.
 
 use http::{
-    HeaderMap,
+    HeaderName, HeaderValue,
     header::{CONTENT_ENCODING, CONTENT_TYPE},
 };
 
@@ -11,27 +11,21 @@ use super::Unreadable;
 const CHARSETS: [&[u8]; 4] = [b"utf-8", b"utf8", b"us-ascii", b"iso-8859-1"];
 
 /// Express inflates gzip and decodes UTF-16 and UTF-7, all of which can hide a call.
-#[inline]
-pub(crate) fn check_encoding(headers: &HeaderMap) -> Result<(), Unreadable> {
-    // One pass over a request's few headers costs less than two look-ups.
-    for (name, line) in headers {
-        match *name {
-            CONTENT_ENCODING if names_a_coding(line.as_bytes()) => {
-                return Err(Unreadable::ContentEncoding);
-            }
-            CONTENT_TYPE
-                if line.as_bytes() != b"application/json"
-                    && line
-                        .as_bytes()
-                        .split(|byte| matches!(byte, b';' | b','))
-                        .any(names_other_charset) =>
-            {
-                return Err(Unreadable::Charset);
-            }
-            _ => {}
+#[inline(always)]
+pub(crate) fn check_encoding(name: &HeaderName, line: &HeaderValue) -> Result<(), Unreadable> {
+    let line = line.as_bytes();
+    match *name {
+        CONTENT_ENCODING if names_a_coding(line) => Err(Unreadable::ContentEncoding),
+        CONTENT_TYPE
+            if line != b"application/json"
+                && line
+                    .split(|byte| matches!(byte, b';' | b','))
+                    .any(names_other_charset) =>
+        {
+            Err(Unreadable::Charset)
         }
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 fn names_a_coding(line: &[u8]) -> bool {

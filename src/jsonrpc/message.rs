@@ -207,7 +207,7 @@ impl<'a> Message<'a> {
     }
 
     #[inline]
-    fn satisfies(&self, depth: Depth<'_>) -> bool {
+    pub(super) fn satisfies(&self, depth: Depth<'_>) -> bool {
         match depth {
             Depth::Call => self.is_call,
             Depth::Id => self.id.is_some() && self.method.is_some(),

@@ -27,7 +27,7 @@ pub(crate) use self::{
     message::{Message, TOOLS_CALL},
     params::{Params, read_params},
     prefilter::ToolNamePrefilter,
-    response::{Ending, EndingKind, ResponseReader},
+    response::{Ending, EndingKind, ResponseReader, UsualResult},
 };
 
 /// How much of a body the reader needs.
@@ -111,11 +111,7 @@ impl<'a> Messages<'a> {
         depth: Depth<'_>,
         max_batch: usize,
     ) -> Result<(), Unreadable> {
-        // Most requests end here, without the set-up of a walk.
-        if let Depth::Call = depth
-            && let Some(call) = Message::from_usual_opening(&mut Cursor::new(body))
-        {
-            (self.list, self.is_batch) = (SmallVec::from_buf([call]), false);
+        if self.read_usual_opening(body, depth) {
             return Ok(());
         }
         self.walk(body, depth, max_batch)
@@ -123,8 +119,24 @@ impl<'a> Messages<'a> {
     }
 
     /// Reads the start of a body, and says whether the rest has nothing to add.
+    #[inline(always)]
     pub(crate) fn read_start(&mut self, start: &'a [u8], depth: Depth<'_>) -> bool {
-        !matches!(depth, Depth::Names(_)) && matches!(self.walk(start, depth, 0), Err(Stop::Enough))
+        self.read_usual_opening(start, depth)
+            || (!matches!(depth, Depth::Names(_))
+                && matches!(self.walk(start, depth, 0), Err(Stop::Enough)))
+    }
+
+    /// Says whether a call's opening is enough. Most requests end here, without the set-up of a walk.
+    #[inline(always)]
+    fn read_usual_opening(&mut self, body: &'a [u8], depth: Depth<'_>) -> bool {
+        if !matches!(depth, Depth::Names(_))
+            && let Some(call) = Message::from_usual_opening(&mut Cursor::new(body))
+            && call.satisfies(depth)
+        {
+            (self.list, self.is_batch) = (SmallVec::from_buf([call]), false);
+            return true;
+        }
+        false
     }
 
     fn walk(&mut self, body: &'a [u8], depth: Depth<'_>, max_batch: usize) -> Result<(), Stop> {

@@ -1,6 +1,5 @@
 //! The fields of draft-ietf-httpapi-ratelimit-headers-10.
 
-use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{LimitStatus, append, seconds};
@@ -16,9 +15,9 @@ pub(crate) struct Fields {
 
 impl Fields {
     /// `None` for an empty list, which the draft forbids.
+    #[inline(always)]
     pub(crate) fn new(statuses: &[LimitStatus<'_>]) -> Option<Self> {
         let limits = || statuses.iter().filter(|status| status.is_limit());
-        // Both values share one allocation.
         let text = &mut String::with_capacity(128 * statuses.len());
         for (at, status) in limits().enumerate() {
             append!(text, name(at, status), ";q=", status.limit());
@@ -27,24 +26,15 @@ impl Fields {
                 None => append!(text, ";qu=\"concurrent-requests\""),
             }
         }
-        let policy_len = text.len();
+        let policy = take_value(text)?;
         for (at, status) in limits().enumerate() {
             append!(text, name(at, status), ";r=", status.remaining());
             if let Some(wait) = status.wait() {
                 append!(text, ";t=", seconds(wait));
             }
         }
-        let mut policy = Bytes::from(std::mem::take(text));
-        let limit = policy.split_off(policy_len);
-        let value = |text: Bytes| {
-            HeaderValue::from_maybe_shared(text)
-                .ok()
-                .filter(|value| !value.is_empty())
-        };
-        Some(Self {
-            policy: value(policy)?,
-            limit: value(limit)?,
-        })
+        let limit = take_value(text)?;
+        Some(Self { policy, limit })
     }
 
     /// Appends, since each layer of a stack has its own to add.
@@ -52,6 +42,16 @@ impl Fields {
         headers.append(POLICY, self.policy);
         headers.append(LIMIT, self.limit);
     }
+}
+
+/// A copy of the exact size is cheaper to make and to drop than a share of the text's buffer.
+#[inline(always)]
+fn take_value(text: &mut String) -> Option<HeaderValue> {
+    let value = HeaderValue::from_str(text)
+        .ok()
+        .filter(|_| !text.is_empty());
+    text.clear();
+    value
 }
 
 /// The rule's name as an item of a list, with a comma before it unless it is the first.

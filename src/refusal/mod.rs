@@ -114,7 +114,7 @@ impl Responder {
             Form::General => general::render(denial, request, "rate_limit_exceeded"),
             Form::OAuth => general::render(denial, request, "too_many_requests"),
         };
-        let mut response = Response::new(Bytes::from(body));
+        let mut response = Response::new(Bytes::copy_from_slice(body.as_bytes()));
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, content_type);

@@ -18,6 +18,7 @@ pub(super) enum Reader {
     Model { called_a_tool: bool },
 }
 
+#[inline]
 pub(super) fn text(denial: Denial<'_>, reader: Reader) -> Cow<'static, str> {
     let (status, reach) = match denial {
         Denial::Limit { status, reach, .. } => (status, reach),
@@ -26,19 +27,21 @@ pub(super) fn text(denial: Denial<'_>, reader: Reader) -> Cow<'static, str> {
     // The headers cannot say that waiting is not the whole answer.
     let is_ordinary =
         status.wait().is_some() && status.is_limit() && status.rule.reach != Reach::FailingCall;
-    let called_a_tool = reader
-        == Reader::Model {
-            called_a_tool: true,
-        };
     if reader == Reader::Program && is_ordinary && status.rule.message.is_none() {
         return EXCEEDED.into();
     }
+    explanation(status, reach, reader, is_ordinary).into()
+}
 
+fn explanation(status: LimitStatus<'_>, reach: Reach, reader: Reader, is_ordinary: bool) -> String {
     let mut sentences: Vec<Cow<'_, str>> = vec![match reader {
         Reader::Program | Reader::Person if is_ordinary => format!("{EXCEEDED}.").into(),
         _ => cause(status).into(),
     }];
-    if called_a_tool {
+    if let Reader::Model {
+        called_a_tool: true,
+    } = reader
+    {
         sentences.extend(["The tool did not run.", other_calls(status, reach)].map(Cow::from));
     }
     sentences.extend(
@@ -47,7 +50,7 @@ pub(super) fn text(denial: Denial<'_>, reader: Reader) -> Cow<'static, str> {
             .map(|wait| format!("Retry in {}.", wait_in_words(wait)).into()),
     );
     sentences.extend(status.rule.message.as_deref().map(Cow::from));
-    sentences.join(" ").into()
+    sentences.join(" ")
 }
 
 fn cause(status: LimitStatus<'_>) -> String {

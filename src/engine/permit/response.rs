@@ -10,7 +10,7 @@ use super::Permit;
 use crate::{
     engine::{call::Call, context::EVENT_STREAM, settlement::End},
     headers::Transport,
-    jsonrpc::ResponseReader,
+    jsonrpc::{Ending, ResponseReader, UsualResult},
 };
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(super) struct ResponseWatch {
     format: Option<Format>,
     /// Whether the body has brought all the call's answers, so that nothing is left to settle.
     pub(super) is_answered: bool,
-    /// Only a response that goes on after its first bytes needs its reader kept.
+    /// `None` until bytes have come that are not simply the call's whole result.
     reader: Option<Box<ResponseReader>>,
 }
 
@@ -99,34 +99,35 @@ impl Permit {
     }
 
     /// Settles each call that these bytes end, before the client can see them.
-    pub(crate) fn see_data(&mut self, data: &[u8]) {
+    pub(crate) fn see_data(&mut self, mut data: &[u8]) {
         let Some(format) = self.response.format.filter(|_| !data.is_empty()) else {
             return;
         };
-        if let Some(mut reader) = self.response.reader.take() {
-            self.read(&mut reader, data);
-            self.response.reader = Some(reader);
-            return;
+        let is_event_stream = format == Format::Events;
+        if self.response.reader.is_none()
+            && let Some(result) = UsualResult::read(data, is_event_stream)
+        {
+            self.see_ending(&result.ending());
+            if self.response.format.is_none() {
+                return;
+            }
+            data = &[];
         }
-        let mut reader = ResponseReader::new(format == Format::Events);
-        self.read(&mut reader, data);
-        if self.response.format.is_some() {
-            self.response.reader = Some(Box::new(reader));
-        }
+        let new = || Box::new(ResponseReader::new(is_event_stream));
+        let mut reader = self.response.reader.take().unwrap_or_else(new);
+        reader.feed(data, &mut |ending| self.see_ending(&ending));
+        self.response.reader = Some(reader);
     }
 
-    #[inline(always)]
-    fn read(&mut self, reader: &mut ResponseReader, data: &[u8]) {
-        reader.feed(data, &mut |ending| {
-            if let Some(call) = &mut self.call {
-                self.response.is_answered |= Call::answer(&mut call.0, &ending);
-            }
-            match self.extras.as_ref().map(|extras| &extras.resumed_calls) {
-                Some(calls) => calls.iter().for_each(|call| call.answer_elsewhere(&ending)),
-                None if self.response.is_answered => self.response.format = None,
-                None => {}
-            }
-        });
+    fn see_ending(&mut self, ending: &Ending<'_>) {
+        if let Some(call) = &mut self.call {
+            self.response.is_answered |= Call::answer(&mut call.0, ending);
+        }
+        match self.extras.as_ref().map(|extras| &extras.resumed_calls) {
+            Some(calls) => calls.iter().for_each(|call| call.answer_elsewhere(ending)),
+            None if self.response.is_answered => self.response.format = None,
+            None => {}
+        }
     }
 
     /// The response's body has ended, or has broken off. Nothing but dropping the permit follows.

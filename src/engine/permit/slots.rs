@@ -17,13 +17,13 @@ pub(in crate::engine) struct Slots {
 }
 
 impl Slots {
-    /// `charges` are all that the request paid in this scope. `None` if the lease is empty.
+    /// Takes the lease over, unless it is empty. `charges` are all that the request has paid.
     #[inline(always)]
     pub(in crate::engine) fn new(
         engine: &Arc<Engine>,
         scope: u64,
         charges: impl Iterator<Item = Charge>,
-        lease: Lease,
+        lease: &mut Lease,
     ) -> Option<Self> {
         if lease.is_empty() {
             return None;
@@ -34,7 +34,7 @@ impl Slots {
         }
         Some(Self {
             engine: Arc::clone(engine),
-            lease,
+            lease: std::mem::take(lease),
             lines,
         })
     }

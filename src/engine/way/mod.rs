@@ -28,6 +28,7 @@ use super::{
     plan::{Plan, Planner, read_messages},
     report::Reporter,
     screen::{LARGE, Screening},
+    shortcut::Shortcut,
     waiter::{Trial, Waiter},
 };
 use crate::{
@@ -139,11 +140,18 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
         // Some servers fold the case of a method.
         let is_post =
             head.method == Method::POST || head.method.as_str().eq_ignore_ascii_case("POST");
-        if !is_post || !engine.scope(&self.context).is_endpoint {
+        let scope = engine.scope(&self.context);
+        if !is_post || !scope.is_endpoint {
             return Continue(Step::Plan);
         }
-        if let Err(cause) = check_encoding(&head.headers) {
-            return self.fail(head, engine, cause.into());
+        // One pass over a request's few headers costs less than looking each up.
+        for (name, line) in &head.headers {
+            if let Err(cause) = check_encoding(name, line) {
+                return self.fail(head, engine, cause.into());
+            }
+            if scope.needs.sessions {
+                self.plan.work.transport.note(name, line);
+            }
         }
         let size = self.body.declared_size(&head.headers);
         let max_size = engine.policy.settings.bodies.max_size;
@@ -155,6 +163,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             self.screen(head, engine);
             self.stop_if_screened_out(head, engine)?;
             self.detour = None;
+            self.plan.charges.list.clear();
         }
         Continue(Step::Read)
     }
@@ -221,14 +230,18 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             context: &self.context,
             body: Some(body),
         };
-        // Most requests owe charges that the policy already holds, and can pay them here and now.
-        if read.is_ok()
-            && !needs_share
-            && self.detour.is_none()
-            && let Some(paid_at) = admission.pay_fixed_charges(&mut self.permit, head, &messages)
-        {
-            self.paid_at = paid_at;
-            return Break(Poll::Ready(Ok(())));
+        if read.is_ok() && !needs_share && self.detour.is_none() {
+            let (permit, mut receipt) = (&mut self.permit, Receipt::default());
+            match admission.try_shortcut(permit, head, &mut self.plan, &messages, &mut receipt) {
+                Shortcut::Paid => {
+                    self.paid_at.local = receipt.time.local;
+                    return Break(Poll::Ready(Ok(())));
+                }
+                Shortcut::Refused => {
+                    return self.refuse(head, engine, &receipt.readings, true, receipt.time.local);
+                }
+                Shortcut::NeedsAPlan => {}
+            }
         }
         let planned = read.map_err(RequestError::from).and_then(|()| {
             Planner::new(engine, &self.context, head).plan_body(&mut self.plan, body, &messages)

@@ -3,9 +3,9 @@
 mod events;
 mod scanner;
 mod tokens;
+mod usual;
 
-use smallvec::SmallVec;
-
+pub(crate) use self::usual::UsualResult;
 use self::{events::EventStream, scanner::Scanner};
 
 /// Reads the body of one HTTP response, in pieces that may be cut anywhere.
@@ -17,7 +17,6 @@ pub(crate) struct ResponseReader {
 }
 
 impl ResponseReader {
-    #[inline]
     pub(crate) fn new(is_event_stream: bool) -> Self {
         Self {
             events: is_event_stream.then(EventStream::default),
@@ -48,18 +47,13 @@ pub(crate) struct Ending<'a> {
     /// The id as it was written. `None` if it is missing, too long, or no string or number.
     pub(crate) id: Option<&'a [u8]>,
     pub(crate) kind: EndingKind,
-    report: &'a CostReport,
+    /// The members of `result._meta["mcp-rate-limit/cost"]`. A report that is no object gives one
+    /// `("", None)`.
+    pub(crate) costs: &'a [Cost<'a>],
 }
 
-impl Ending<'_> {
-    /// The members of `result._meta["mcp-rate-limit/cost"]`: the name of a rule, and its units
-    /// rounded up. The units are `None` if they are negative or no number. A report that is no
-    /// object gives one `("", None)`.
-    #[inline]
-    pub(crate) fn costs(&self) -> impl Iterator<Item = (&[u8], Option<u64>)> {
-        self.report.0.iter().map(|(name, units)| (&**name, *units))
-    }
-}
+/// The name of a rule, and its units rounded up. Those are `None` if they are negative or no number.
+type Cost<'a> = (&'a [u8], Option<u64>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum EndingKind {
@@ -69,37 +63,4 @@ pub(crate) enum EndingKind {
     Error {
         code: Option<i64>,
     },
-}
-
-/// The rules' names and the units that one result reports. The usual report needs no allocation.
-#[derive(Debug, Default)]
-struct CostReport(SmallVec<[(RuleName, Option<u64>); 2]>);
-
-type RuleName = SmallVec<[u8; 24]>;
-
-impl CostReport {
-    /// Members beyond these are ignored.
-    const MOST_COSTS: usize = 256;
-
-    /// Adds a rule whose units are yet to be read, and says whether there was room for it.
-    #[inline]
-    fn add_rule(&mut self, name: &[u8]) -> bool {
-        let has_room = self.0.len() < Self::MOST_COSTS;
-        if has_room {
-            // No rule has so long a name.
-            let name = if name.len() > 256 { &[] } else { name };
-            self.0.push(Default::default());
-            if let Some((own, _)) = self.0.last_mut() {
-                own.extend(name.iter().copied());
-            }
-        }
-        has_room
-    }
-
-    #[inline]
-    fn set_last_units(&mut self, units: Option<u64>) {
-        if let Some((_, last)) = self.0.last_mut() {
-            *last = units;
-        }
-    }
 }

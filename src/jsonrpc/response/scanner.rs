@@ -3,10 +3,10 @@
 use smallvec::SmallVec;
 
 use super::{
-    CostReport, Ending, EndingKind,
+    Cost, Ending, EndingKind, UsualResult,
     tokens::{Token, Tokenizer},
 };
-use crate::jsonrpc::{cursor::Cursor, number, text::Text};
+use crate::jsonrpc::{number, text::Text};
 
 /// Reads one JSON document, which is a message or a batch of them.
 #[derive(Debug, Default)]
@@ -28,21 +28,23 @@ impl Scanner {
             tokenizer.restart();
             bytes = rest;
         }
+        if state.place == Place::Start
+            && let Some(result) = UsualResult::read(bytes, false)
+        {
+            state.place = Place::Finished;
+            return on_ending(result.ending());
+        }
         while state.place != Place::Finished {
-            let rest = if state.skipped_depth > 0 {
-                tokenizer.skip_containers(bytes, &mut state.skipped_depth)
-            } else if let Some(rest) = state.take_usual_tokens(bytes, on_ending) {
-                Some(rest)
-            } else {
-                tokenizer.next(bytes).map(
-                    #[inline(always)]
-                    |(token, rest)| {
-                        state.take(token, on_ending);
-                        rest
-                    },
-                )
+            if state.skipped_depth > 0 {
+                let Some(rest) = tokenizer.skip_containers(bytes, &mut state.skipped_depth) else {
+                    return;
+                };
+                bytes = rest;
+            }
+            let Some((token, rest)) = tokenizer.next(bytes) else {
+                return;
             };
-            let Some(rest) = rest else { return };
+            state.take(token, on_ending);
             bytes = rest;
         }
     }
@@ -101,47 +103,6 @@ struct State {
 }
 
 impl State {
-    /// Takes several tokens at once, if they are all here and written as real servers do.
-    #[inline(always)]
-    fn take_usual_tokens<'a>(
-        &mut self,
-        bytes: &'a [u8],
-        on_ending: &mut dyn FnMut(Ending<'_>),
-    ) -> Option<&'a [u8]> {
-        let mut cursor = Cursor::new(bytes);
-        match self.place {
-            _ if self.member.is_some() => return None,
-            Place::Start => {
-                cursor.peek();
-                cursor.take(br#"{"jsonrpc":"2.0","id":"#)?;
-                let id = cursor.number()?;
-                cursor.take(br#","result":{"#)?;
-                self.open_message();
-                self.read_value(Member::Id, id);
-                self.read_value(Member::Result, &[]);
-                self.place = Place::Result;
-            }
-            Place::Result if cursor.eat(br#""content":["#) => self.skipped_depth = 1,
-            Place::Result if cursor.eat(b"}}") => {
-                self.close(on_ending);
-                self.close(on_ending);
-            }
-            Place::Result => {
-                cursor.take(br#""_meta":{"mcp-rate-limit/cost":{""#)?;
-                let rule = cursor.plain_text();
-                cursor.take(br#"":"#)?;
-                let units = cursor.number()?;
-                cursor.take(b"}}")?;
-                cursor.eat(b",");
-                if self.report.add_rule(rule) {
-                    self.read_value(Member::Units, units);
-                }
-            }
-            _ => return None,
-        }
-        Some(cursor.rest())
-    }
-
     #[inline(always)]
     fn take(&mut self, token: Token<'_>, on_ending: &mut dyn FnMut(Ending<'_>)) {
         match token {
@@ -179,8 +140,7 @@ impl State {
     fn read_value(&mut self, member: Member, value: &[u8]) {
         match (member, value) {
             (Member::Id, [b'"' | b'-' | b'0'..=b'9', ..]) => {
-                self.id.clear();
-                value.iter().for_each(|&byte| self.id.push(byte));
+                self.id = SmallVec::from_slice(value);
             }
             (Member::Result, _) => _ = self.kind.get_or_insert(EndingKind::Success),
             // Some serializers write every field, and null for those that are not set.
@@ -203,7 +163,13 @@ impl State {
         let member = self.member.take().unwrap_or(Member::Other);
         let inner = match (self.place, member, is_object) {
             (Place::Start, _, false) => Some(Place::Batch),
-            (Place::Start | Place::Batch, _, true) => return self.open_message(),
+            (Place::Start | Place::Batch, _, true) => {
+                self.is_batch = self.place == Place::Batch;
+                (self.has_method, self.kind) = (false, None);
+                self.id.clear();
+                self.report.clear();
+                Some(Place::Message)
+            }
             (_, Member::Result, true) => Some(Place::Result),
             (_, Member::Error, true) => Some(Place::Error),
             (_, Member::Meta, true) => Some(Place::Meta),
@@ -217,15 +183,6 @@ impl State {
         }
     }
 
-    #[inline(always)]
-    fn open_message(&mut self) {
-        self.is_batch = self.place == Place::Batch;
-        (self.place, self.has_method, self.kind) = (Place::Message, false, None);
-        self.id.clear();
-        self.report.0.clear();
-    }
-
-    #[inline(always)]
     fn close(&mut self, on_ending: &mut dyn FnMut(Ending<'_>)) {
         if self.place == Place::Message
             && !self.has_method
@@ -234,7 +191,7 @@ impl State {
             on_ending(Ending {
                 id: Some(&self.id[..]).filter(|id| !id.is_empty()),
                 kind,
-                report: &self.report,
+                costs: &self.report.costs(),
             });
         }
         self.member = None;
@@ -245,5 +202,44 @@ impl State {
             Place::Message if self.is_batch => Place::Batch,
             Place::Message | Place::Batch | Place::Start | Place::Finished => Place::Finished,
         };
+    }
+}
+
+/// The rules' names and the units that one result reports. The usual report needs no allocation.
+#[derive(Debug, Default)]
+struct CostReport(SmallVec<[(RuleName, Option<u64>); 2]>);
+
+type RuleName = SmallVec<[u8; 24]>;
+
+impl CostReport {
+    /// Members beyond these are ignored.
+    const MOST_COSTS: usize = 256;
+
+    /// Adds a rule whose units are yet to be read, and says whether there was room for it.
+    fn add_rule(&mut self, name: &[u8]) -> bool {
+        let has_room = self.0.len() < Self::MOST_COSTS;
+        if has_room {
+            // No rule has so long a name.
+            let name = if name.len() > 256 { &[] } else { name };
+            self.0.push((RuleName::from_slice(name), None));
+        }
+        has_room
+    }
+
+    fn set_last_units(&mut self, units: Option<u64>) {
+        if let Some((_, last)) = self.0.last_mut() {
+            *last = units;
+        }
+    }
+
+    fn costs(&self) -> SmallVec<[Cost<'_>; 2]> {
+        self.0
+            .iter()
+            .map(|(name, units)| (&**name, *units))
+            .collect()
+    }
+
+    fn clear(&mut self) {
+        self.0.clear();
     }
 }

@@ -3,7 +3,7 @@
 use crate::jsonrpc::strings::{BLOCK, any_in_block, skip_plain_text};
 
 /// Room for an id of 256 bytes in which the server has escaped every character.
-const LONGEST_TOKEN: usize = 2048;
+pub(super) const LONGEST_TOKEN: usize = 2048;
 
 #[derive(Clone, Copy)]
 pub(super) enum Token<'a> {
@@ -96,7 +96,7 @@ impl Tokenizer {
             } else if is_closing(byte) {
                 *depth -= 1;
                 if *depth == 0 {
-                    return Some(skip_separator(bytes));
+                    return Some(bytes);
                 }
             }
         }

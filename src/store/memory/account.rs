@@ -3,7 +3,7 @@
 use thin_vec::ThinVec;
 
 use super::counter::{Counter, Now, Tally, Weight};
-use crate::store::{Change, Charge, Lease, Limit, Meter, Reading};
+use crate::store::{Change, Charge, Lease, Limit, Meter, Reading, Readings, Receipt};
 
 /// One word, because with many callers the time goes to cache misses in the table.
 #[derive(Debug, Default)]
@@ -34,6 +34,12 @@ impl Account {
         }
     }
 
+    pub(super) fn read_all(&mut self, charges: &[Charge], readings: &mut Readings, now: Now) {
+        for charge in charges {
+            readings.push(self.read(charge, now));
+        }
+    }
+
     /// Pays a charge that has just been read into the counter `at`, and adds it to its reading. `all`
     /// are the request's charges on this account.
     #[inline(always)]
@@ -61,19 +67,47 @@ impl Account {
         now: Now,
     ) -> Option<u64> {
         let counter = &mut self.counters[at];
-        if let Tally::InFlight(slots) = &counter.tally {
-            slots.take(charge.units, lease);
-            return None;
-        }
-        counter.note_limit(charge);
-        let reset = counter.record(charge.units, charge.limit, now);
+        let reset = counter.pay(charge, lease, now);
         if counter.has_siblings {
-            self.for_unnamed_siblings(charge, all, now, |sibling| {
-                sibling.expire(now);
-                sibling.record(charge.units, Limit::Unlimited, now);
-            });
+            self.record_in_siblings(charge, all, now);
         }
         reset
+    }
+
+    /// As [`Memory::pay_if_room`](super::Memory::pay_if_room).
+    #[inline(always)]
+    pub(super) fn pay_if_room(
+        &mut self,
+        charges: &[Charge],
+        receipt: &mut Receipt,
+        now: Now,
+    ) -> bool {
+        let Some(counters) = self.line_up(charges) else {
+            return false;
+        };
+        let mut has_siblings = false;
+        for (counter, charge) in counters.iter_mut().zip(charges) {
+            if counter.read(charge, now).room.is_lacking() {
+                self.read_all(charges, &mut receipt.readings, now);
+                return false;
+            }
+            has_siblings |= counter.has_siblings;
+        }
+        for (counter, charge) in counters.iter_mut().zip(charges) {
+            counter.pay(charge, &mut receipt.lease, now);
+        }
+        if has_siblings {
+            let windows = charges.iter().filter(|one| one.meter != Meter::InFlight);
+            windows.for_each(|charge| self.record_in_siblings(charge, charges, now));
+        }
+        true
+    }
+
+    fn record_in_siblings(&mut self, charge: &Charge, all: &[Charge], now: Now) {
+        self.for_unnamed_siblings(charge, all, now, |sibling| {
+            sibling.expire(now);
+            sibling.record(charge.units, Limit::Unlimited, now);
+        });
     }
 
     /// Applies a change to the counters of `charges`, which are all on this account.

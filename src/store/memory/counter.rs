@@ -73,7 +73,7 @@ impl Slots {
     }
 
     #[inline]
-    pub(super) fn take(&self, count: u64, lease: &mut Lease) {
+    fn take(&self, count: u64, lease: &mut Lease) {
         match count {
             1 => lease.add(Arc::<()>::clone(&self.0)),
             _ => lease.add(Arc::new(vec![Arc::clone(&self.0); count as usize])),
@@ -147,14 +147,20 @@ impl Counter {
     #[inline]
     pub(super) fn is_for(&self, charge: &Charge) -> bool {
         self.rule == charge.rule
-            && match (&self.tally, charge.meter) {
-                (Tally::Sliding { period: own, .. }, Meter::Sliding { period }) => *own == period,
-                (Tally::Calendar { window: own, .. }, Meter::Calendar(window)) => {
-                    own.unit == window.unit
-                }
-                (Tally::InFlight(_), Meter::InFlight) | (Tally::Ban { .. }, Meter::Ban) => true,
-                _ => false,
+            && match self.tally {
+                Tally::Sliding { period, .. } => charge.meter == Meter::Sliding { period },
+                _ => self.is_for_other_meter(charge.meter),
             }
+    }
+
+    fn is_for_other_meter(&self, meter: Meter) -> bool {
+        match (&self.tally, meter) {
+            (Tally::Calendar { window: own, .. }, Meter::Calendar(window)) => {
+                own.unit == window.unit
+            }
+            (Tally::InFlight(_), Meter::InFlight) | (Tally::Ban { .. }, Meter::Ban) => true,
+            _ => false,
+        }
     }
 
     pub(super) fn is_window(&self) -> bool {
@@ -207,6 +213,17 @@ impl Counter {
         if let Tally::Sliding { period, log } = &mut self.tally {
             log.expire(*period, now.time);
         }
+    }
+
+    /// Pays a charge that has just been read, and says how long the oldest usage will last.
+    #[inline(always)]
+    pub(super) fn pay(&mut self, charge: &Charge, lease: &mut Lease, now: Now) -> Option<u64> {
+        if let Tally::InFlight(slots) = &self.tally {
+            slots.take(charge.units, lease);
+            return None;
+        }
+        self.note_limit(charge);
+        self.record(charge.units, charge.limit, now)
     }
 
     /// Records units in a window that is up to date, and says how long its oldest usage will last.
@@ -281,7 +298,7 @@ impl Counter {
 
     /// Notes the charge's limit for [`weigh`](Self::weigh).
     #[inline]
-    pub(super) fn note_limit(&mut self, charge: &Charge) {
+    fn note_limit(&mut self, charge: &Charge) {
         self.limit = match charge.limit {
             _ if charge.shadow => SHADOW_LIMIT,
             Limit::AtMost(limit) => limit.min(SHADOW_LIMIT - 1),

@@ -19,10 +19,7 @@ use std::{
 
 use self::{account::Account, counter::Now, table::Table, transaction::Transaction};
 pub(crate) use self::{state_file::StateFile, table::KeyKind};
-use super::{
-    Answer, Change, Charge, ChargeTime, Charges, Clock, Lease, Readings, Receipt, Store, Subject,
-    TableId,
-};
+use super::{Answer, Change, Charge, Charges, Clock, Readings, Receipt, Store, Subject, TableId};
 use crate::{calendar::SECOND, sync::lock};
 
 /// Every map is swept once in this time, a little at a time, by passing requests.
@@ -106,30 +103,23 @@ impl Memory {
         self.shared.bans_end.load(Relaxed) > 0
     }
 
-    /// Pays charges on one subject, if it has their counters and they all fit. Otherwise it pays
-    /// nothing, and leaves the rest to [`Store::acquire`].
+    /// Pays charges on one subject if it has their counters and they all fit, and says whether it did.
+    /// The receipt gets readings only if some lack room. All else is left to [`Store::acquire`].
     pub(crate) fn pay_if_room(
         &self,
         scope: u64,
         subject: Subject,
         charges: &[Charge],
-        lease: &mut Lease,
-    ) -> Option<ChargeTime> {
+        receipt: &mut Receipt,
+    ) -> bool {
         let now = self.begin_change();
-        let mut account = self.tables[subject.table.0 as usize].find(scope, subject)?;
-        for (counter, charge) in account.line_up(charges)?.iter_mut().zip(charges) {
-            if counter.read(charge, now).room.is_lacking() {
-                return None;
-            }
-        }
-        for (at, charge) in charges.iter().enumerate() {
-            account.record(at, charge, charges, lease, now);
-        }
+        receipt.time.local = now.time;
+        let has_paid = match &mut self.tables[subject.table.0 as usize].find(scope, subject) {
+            Some(account) => account.pay_if_room(charges, receipt, now),
+            None => false,
+        };
         self.end_change();
-        Some(ChargeTime {
-            local: now.time,
-            shared: None,
-        })
+        has_paid
     }
 
     /// Reads the clock for an operation that may change counters, and sweeps if that is due.
@@ -205,7 +195,7 @@ impl Store for Memory {
         for own in by_subject(&charges.list) {
             let mut found = self.table_of(&own[0]).find(charges.scope, own[0].subject);
             let account = found.as_deref_mut().unwrap_or(&mut empty);
-            readings.extend(own.iter().map(|charge| account.read(charge, now)));
+            account.read_all(own, &mut readings, now);
         }
         readings
     }

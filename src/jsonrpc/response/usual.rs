@@ -1,0 +1,90 @@
+//! Reads a short, whole result in one go, if it is written as the official servers write it.
+//!
+//! That needs no state and no copy. Anything else is left to the [`Scanner`](super::Scanner).
+
+use super::{
+    Cost, Ending, EndingKind,
+    tokens::{LONGEST_TOKEN, Tokenizer},
+};
+use crate::jsonrpc::{cursor::Cursor, number};
+
+pub(crate) struct UsualResult<'a> {
+    id: Option<&'a [u8]>,
+    kind: EndingKind,
+    cost: Option<Cost<'a>>,
+}
+
+impl<'a> UsualResult<'a> {
+    /// `bytes` must hold one message, or one event, and nothing else.
+    #[inline(always)]
+    pub(crate) fn read(bytes: &'a [u8], is_event: bool) -> Option<Self> {
+        // A longer one could take long to turn out unusual, and would then be read twice.
+        if bytes.len() > LONGEST_TOKEN {
+            return None;
+        }
+        let mut cursor = Cursor::new(if is_event { data_of(bytes)? } else { bytes });
+        let mut result = Self {
+            id: None,
+            kind: EndingKind::Success,
+            cost: None,
+        };
+        cursor.peek();
+        if cursor.eat(br#"{"jsonrpc":"2.0","id":"#) {
+            result.id = Some(cursor.number()?);
+            cursor.take(br#","result":{"#)?;
+        } else {
+            cursor.take(br#"{"result":{"#)?;
+        }
+        result.read_members(&mut cursor)?;
+        // TypeScript's servers put the result first.
+        if result.id.is_none() {
+            cursor.take(br#","jsonrpc":"2.0","id":"#)?;
+            result.id = Some(cursor.number()?);
+        }
+        cursor.take(b"}")?;
+        cursor.peek().is_none().then_some(result)
+    }
+
+    #[inline]
+    pub(crate) fn ending(&self) -> Ending<'_> {
+        Ending {
+            id: self.id,
+            kind: self.kind,
+            costs: self.cost.as_slice(),
+        }
+    }
+
+    /// Reads from the result's first key to its closing brace.
+    #[inline(always)]
+    fn read_members(&mut self, cursor: &mut Cursor<'a>) -> Option<()> {
+        loop {
+            if cursor.eat(br#""content":["#) || cursor.eat(br#""structuredContent":{"#) {
+                let rest = Tokenizer::default().skip_containers(cursor.rest(), &mut 1)?;
+                *cursor = Cursor::new(rest);
+            } else if self.cost.is_none() && cursor.eat(br#""_meta":{"mcp-rate-limit/cost":{""#) {
+                let rule = cursor.plain_text();
+                cursor.take(br#"":"#)?;
+                self.cost = Some((rule, number::units(cursor.number()?)));
+                cursor.take(b"}}")?;
+            } else if cursor.eat(br#""isError":true"#) {
+                self.kind = EndingKind::ToolError;
+            } else if !cursor.eat(br#""isError":false"#) {
+                cursor.take(br#""resultType":"complete""#)?;
+            }
+            if !cursor.eat(b",") {
+                return cursor.take(b"}");
+            }
+        }
+    }
+}
+
+/// The data of an event that has one line of it, and no id.
+#[inline(always)]
+fn data_of(event: &[u8]) -> Option<&[u8]> {
+    let mut cursor = Cursor::new(event);
+    _ = cursor.eat(b"event: message\n") || cursor.eat(b"event: message\r\n");
+    cursor.take(b"data:")?;
+    let rest = cursor.rest();
+    let (data, end) = rest.split_at(memchr::memchr2(b'\r', b'\n', rest)?);
+    matches!(end, b"\n\n" | b"\r\n\r\n").then_some(data)
+}
