@@ -46,14 +46,15 @@ struct State {
 }
 
 impl Call {
+    /// A call of one message, whose id does not matter.
     #[inline(always)]
-    pub(super) fn new(engine: &Arc<Engine>, unanswered: Unanswered) -> Self {
+    pub(super) fn new(engine: &Arc<Engine>) -> Self {
         Self {
             engine: Arc::clone(engine),
             session: None,
             id: None,
             state: Mutex::new(State {
-                unanswered,
+                unanswered: Unanswered::Single(None),
                 settlement: Settlement::default(),
                 has_client_left: false,
                 is_cancelled: false,
@@ -67,6 +68,11 @@ impl Call {
     #[inline]
     pub(super) fn has_session(&self) -> bool {
         self.session.is_some()
+    }
+
+    pub(super) fn with_messages(self, unanswered: Unanswered) -> Self {
+        lock(&self.state).unanswered = unanswered;
+        self
     }
 
     /// Whether it is the request with one of these ids. One message of a batch frees nothing.

@@ -2,11 +2,11 @@
 
 use smallvec::SmallVec;
 
-use super::Engine;
+use super::{Engine, context::RequestContext};
 use crate::{
     caller::Key,
     digest::digest,
-    policy::{BuiltIn, QuotaOverrides, Scope, ScopeKey, ScopeRule, TierPlace},
+    policy::{BuiltIn, FixedId, QuotaOverrides, Scope, ScopeKey, ScopeRule, TierPlace},
     store::{Charge, Charges, Limit, Meter, Subject, TableId},
 };
 
@@ -111,6 +111,21 @@ pub(super) fn sort(charges: &mut Charges) {
 }
 
 impl Engine {
+    /// Makes `charges` those that the policy holds under this id, on the request's caller.
+    pub(super) fn write_fixed_charges(
+        &self,
+        context: &RequestContext,
+        id: FixedId,
+        charges: &mut Charges,
+    ) {
+        let scope = self.scope(context);
+        (charges.scope, charges.network) = (scope.id, context.origin.network());
+        charges.list.clear();
+        for charge in scope.index.fixed(id).on(context.caller) {
+            charges.list.push(charge);
+        }
+    }
+
     /// Moves a calendar's meter to the current day, week or month.
     #[inline(always)]
     pub(super) fn current_meter(&self, meter: Meter) -> Meter {

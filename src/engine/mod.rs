@@ -8,6 +8,7 @@ mod call;
 mod charges;
 mod context;
 mod details;
+mod large_body;
 mod permit;
 mod plan;
 mod queue;
@@ -30,6 +31,7 @@ use http::request::Parts;
 use self::{body::Budget, context::RequestContext, queue::Queue, sessions::Sessions};
 pub(crate) use self::{
     body::Forwarded,
+    large_body::BodyWatch,
     permit::Permit,
     setup::Setup,
     way::{Answer, Way},

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     jsonrpc::{Depth, Message, Messages, Unreadable, argument_cost},
-    policy::{BuiltIn, Scope, ScopeRule},
+    policy::{BuiltIn, FixedId, Scope, ScopeRule},
     refusal::RequestError,
     store::{Charge, Charges, Meter, Reading, Room, Subject, TableId},
     telemetry::Notice,
@@ -23,6 +23,8 @@ use crate::{
 /// What a request owes. It borrows nothing, so it can wait.
 pub(super) struct Plan {
     pub(super) charges: Charges,
+    /// The policy's own charges, if the request paid those instead.
+    pub(super) fixed: Option<FixedId>,
     /// The kind of traffic of the first message.
     pub(super) traffic: BuiltIn,
     pub(super) messages: usize,
@@ -31,6 +33,12 @@ pub(super) struct Plan {
     pub(super) work: Work,
     /// Only observed requests and cancellations need more.
     pub(super) details: Option<Box<Details>>,
+}
+
+/// What an admitted request has paid, in the form that is cheapest to keep.
+pub(super) enum PaidCharges {
+    Fixed(FixedId),
+    Planned(Box<Charges>),
 }
 
 /// What one message owes one rule.
@@ -44,11 +52,20 @@ impl Plan {
     pub(super) fn empty() -> Self {
         Self {
             charges: Charges::default(),
+            fixed: None,
             traffic: BuiltIn::Requests,
             messages: 1,
             reservations: Reservations::new(),
             work: Work::default(),
             details: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn take_paid_charges(&mut self) -> PaidCharges {
+        match self.fixed {
+            Some(id) => PaidCharges::Fixed(id),
+            None => PaidCharges::Planned(Box::new(std::mem::take(&mut self.charges))),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, net::Ipv6Addr};
 
-use http::request::Parts;
+use http::{HeaderMap, request::Parts};
 use smallvec::SmallVec;
 
 use super::{
@@ -11,7 +11,9 @@ use super::{
 };
 use crate::{
     policy::{BuiltIn, Scope},
-    refusal::{Denial, Fields, Form, LimitStatus, Refusal},
+    refusal::{
+        Addressee, Denial, Fields, Form, LimitStatus, Refusal, RefusalStyle, RequestError, Requests,
+    },
     store::{Charges, Meter, Reading, TableId},
     telemetry::{Decision, HAS_METRICS, Notice, Outcome},
 };
@@ -265,4 +267,23 @@ impl<'a> Reporter<'a> {
         }
         Fields::new(&tightest)
     }
+}
+
+/// The answer to a request that had been forwarded. `id` is the request's, as JSON.
+pub(super) fn late_answer(engine: &Engine, error: &RequestError, id: Option<&str>) -> Answer {
+    let addressee = id.map(|id| Addressee {
+        id,
+        is_call: false,
+        expects_task: false,
+    });
+    let requests = Requests {
+        list: addressee.into_iter().collect(),
+        is_batch: false,
+        style: RefusalStyle::Http429,
+    };
+    Box::new(engine.policy.settings.responder.answer(
+        Denial::Error(error),
+        &HeaderMap::new(),
+        &Form::JsonRpc(&requests),
+    ))
 }

@@ -65,8 +65,8 @@ impl Engine {
             });
             refuses.then(|| Screening::Refused(Box::new(Refused::Limit(readings))))
         };
-        let some_call = || Message::from_ends(SOME_CALL, SOME_CALL);
-        let seen = Message::from_ends(start, &[]);
+        let some_call = || Message::from_start(SOME_CALL);
+        let seen = Message::from_start(start);
         let is_json = matches!(start.trim_ascii_start(), [] | [b'{' | b'[' | 0xEF, ..]);
         let (refusal, is_spent_control) = match BuiltIn::of_message(&seen, &head.headers) {
             Some(BuiltIn::Control) => {

@@ -3,7 +3,7 @@
 use http::request::Parts;
 use smallvec::SmallVec;
 
-use super::{Engine, charges::ChargeWriter, context::RequestContext};
+use super::{Engine, charges::ChargeWriter, context::RequestContext, plan::PaidCharges};
 use crate::{
     policy::{Count, QuotaOverrides, Scope, ScopeRule, TierPlace},
     store::{Answer, Change, Charge, ChargeTime, Charges, Meter, Subject},
@@ -213,8 +213,18 @@ impl Payment {
 
 impl Engine {
     /// Gives back all that a request paid, because it never reached the server.
-    pub(super) fn refund_whole(&self, charges: &Charges, paid_at: ChargeTime) {
-        let mut paid = charges.with(charges.list.iter().filter(|charge| charge.takes).copied());
+    pub(super) fn refund_whole(
+        &self,
+        context: &RequestContext,
+        charges: &PaidCharges,
+        paid_at: ChargeTime,
+    ) {
+        let mut paid = Charges::default();
+        match charges {
+            PaidCharges::Fixed(id) => self.write_fixed_charges(context, *id, &mut paid),
+            PaidCharges::Planned(charges) => paid.clone_from(charges),
+        }
+        paid.list.retain(|charge| charge.takes);
         for charge in &mut paid.list {
             charge.meter = self.current_meter(charge.meter);
         }

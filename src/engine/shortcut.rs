@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     jsonrpc::Messages,
-    policy::{BuiltIn, FixedCharges, Price, QuotaOverrides, TierPlace},
-    store::{Charge, Receipt},
+    policy::{BuiltIn, FixedCharges, FixedId, Price, QuotaOverrides, TierPlace},
+    store::Receipt,
     telemetry::HAS_METRICS,
 };
 
@@ -28,7 +28,7 @@ pub(super) enum Shortcut {
     NeedsAPlan,
 }
 
-impl<'a> Admission<'a> {
+impl Admission<'_> {
     #[inline(always)]
     pub(super) fn try_shortcut(
         &self,
@@ -38,14 +38,16 @@ impl<'a> Admission<'a> {
         messages: &Messages<'_>,
         receipt: &mut Receipt,
     ) -> Shortcut {
-        let Some((traffic, fixed)) = self.fixed_charges(head, &plan.work, messages) else {
+        let Some((traffic, id)) = self.find_fixed(head, &plan.work, messages) else {
             return Shortcut::NeedsAPlan;
         };
         let (scope, memory) = (self.engine.scope(self.context), &self.engine.memory);
+        let fixed = scope.index.fixed(id);
         if !memory.pay_if_room(scope.id, self.context.caller, &fixed.charges, receipt) {
             plan.traffic = traffic;
-            return self.refuse_if_sure(plan, fixed, receipt);
+            return self.refuse_if_sure(plan, id, receipt);
         }
+        plan.fixed = Some(id);
         if HAS_METRICS {
             for of_rule in fixed.charges.chunk_by(|a, b| a.rule_index == b.rule_index) {
                 scope.rules[of_rule[0].rule_index as usize]
@@ -61,12 +63,12 @@ impl<'a> Admission<'a> {
 
     /// The request's kind of traffic and its charges, if nothing else bears on it.
     #[inline(always)]
-    fn fixed_charges(
+    fn find_fixed(
         &self,
         head: &Parts,
         work: &Work,
         messages: &Messages<'_>,
-    ) -> Option<(BuiltIn, &'a FixedCharges)> {
+    ) -> Option<(BuiltIn, FixedId)> {
         let (engine, context) = (self.engine, self.context);
         let (scope, [message]) = (engine.scope(context), &*messages.list) else {
             return None;
@@ -84,31 +86,15 @@ impl<'a> Admission<'a> {
             return None;
         }
         let traffic = BuiltIn::of_message(message, &head.headers)?;
-        Some((traffic, scope.index.fixed_charges(traffic, message)?))
-    }
-
-    #[inline(always)]
-    fn callers_charges(&self, fixed: &'a FixedCharges) -> impl Iterator<Item = Charge> + use<'a> {
-        let subject = self.context.caller;
-        let blanks = fixed.charges.iter();
-        blanks.map(move |&blank| Charge { subject, ..blank })
+        Some((traffic, scope.index.find_fixed(traffic, message)?))
     }
 
     /// A request that lacks room only under a shadow rule, or that could wait, is not sure to be refused.
     #[inline(never)]
-    fn refuse_if_sure(
-        &self,
-        plan: &mut Plan,
-        fixed: &'a FixedCharges,
-        receipt: &Receipt,
-    ) -> Shortcut {
-        let scope = self.engine.scope(self.context);
-        plan.charges.scope = scope.id;
-        plan.charges.network = self.context.origin.network();
-        for charge in self.callers_charges(fixed) {
-            plan.charges.list.push(charge);
-        }
-        match plan.is_refused(&receipt.readings) && !scope.needs.waiting {
+    fn refuse_if_sure(&self, plan: &mut Plan, id: FixedId, receipt: &Receipt) -> Shortcut {
+        let (engine, context) = (self.engine, self.context);
+        engine.write_fixed_charges(context, id, &mut plan.charges);
+        match plan.is_refused(&receipt.readings) && !engine.scope(context).needs.waiting {
             true => Shortcut::Refused,
             false => Shortcut::NeedsAPlan,
         }
@@ -120,7 +106,7 @@ impl<'a> Admission<'a> {
         permit: &mut Option<Permit>,
         head: &mut Parts,
         work: &mut Work,
-        fixed: &'a FixedCharges,
+        fixed: &FixedCharges,
         receipt: &mut Receipt,
     ) {
         let (rules, caller) = (&self.engine.scope(self.context).rules, self.context.caller);
@@ -130,13 +116,6 @@ impl<'a> Admission<'a> {
         };
         work.is_started = true;
         let reservations = fixed.reserved.iter().map(reserve);
-        self.follow(
-            permit,
-            head,
-            work,
-            self.callers_charges(fixed),
-            reservations,
-            receipt,
-        );
+        self.follow(permit, head, work, fixed.on(caller), reservations, receipt);
     }
 }

@@ -43,17 +43,6 @@ pub(super) fn starts_work(message: &Message<'_>) -> bool {
         ) || message.is_control())
 }
 
-impl Work {
-    /// `id` is that of a single request, where it matters.
-    #[inline]
-    fn take_messages(&mut self, id: Option<&str>) -> Unanswered {
-        match self.batch_ids.take() {
-            Some(ids) => Unanswered::Batch(ids),
-            None => Unanswered::Single(id.map(|id| id_key(id.as_bytes()))),
-        }
-    }
-}
-
 impl<'a> Admission<'a> {
     /// Lists a request that starts work under its session, if it has one. That must come before it
     /// waits for anything.
@@ -70,11 +59,14 @@ impl<'a> Admission<'a> {
             None if needs_own_id => self.only_id(),
             None => self.id(),
         };
-        let messages = work.take_messages(id);
+        let messages = match work.batch_ids.take() {
+            Some(ids) => Unanswered::Batch(ids),
+            None => Unanswered::Single(id.map(|id| id_key(id.as_bytes()))),
+        };
         if needs_own_id && messages.ids().any(|id| id.is_none()) {
             return Err(RequestError::IdInUse);
         }
-        let call = Call::new(self.engine, messages);
+        let call = Call::new(self.engine).with_messages(messages);
         let call = Registration::in_session(call, session, id, needs_own_id);
         work.call = Some(call.ok_or(RequestError::IdInUse)?);
         Ok(())
@@ -109,9 +101,14 @@ impl<'a> Admission<'a> {
             let takes_reports = reservations
                 .clone()
                 .any(|one| one.entry(scope).rule.settles);
-            let call = permit.call.get_or_insert_with(|| {
-                Registration::without_session(Call::new(engine, work.take_messages(None)))
-            });
+            let call = permit
+                .call
+                .get_or_insert_with(|| match work.batch_ids.take() {
+                    Some(ids) => Registration::without_session(
+                        Call::new(engine).with_messages(Unanswered::Batch(ids)),
+                    ),
+                    None => Registration::without_session(Call::new(engine)),
+                });
             Call::fill_settlement(&mut call.0, |settlement| {
                 settlement.reserve(self.context, head, receipt.time, reservations)
             });

@@ -24,6 +24,19 @@ impl<'a> Message<'a> {
         message
     }
 
+    /// Reads what the first bytes of a body show of its method and its tool.
+    pub(crate) fn from_start(start: &'a [u8]) -> Self {
+        let mut cursor = Cursor::new(start);
+        // Most clients name the tool before its arguments, which then need no reading.
+        if let Some(mut call) = Self::from_usual_opening(&mut cursor)
+            && cursor.eat(br#""params":{"name":"#)
+            && call.read_name(&mut cursor).is_ok()
+        {
+            return call;
+        }
+        Self::from_ends(start, &[])
+    }
+
     fn from_end(end: &'a [u8]) -> Self {
         let mut message = Self::REQUEST;
         let (own, nested) = last_members(end);

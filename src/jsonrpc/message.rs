@@ -283,7 +283,7 @@ impl<'a> Message<'a> {
     }
 
     #[inline(always)]
-    fn read_name(&mut self, cursor: &mut Cursor<'a>) -> Result<(), Stop> {
+    pub(super) fn read_name(&mut self, cursor: &mut Cursor<'a>) -> Result<(), Stop> {
         let name = cursor.text()?;
         match self.name {
             Some(_) => self.has_second_name = true,

@@ -18,7 +18,7 @@ use super::{
     RequestBody, ResponseBody,
     followed::{self, Followed},
 };
-use crate::engine::{Answer, Engine, Permit, Way};
+use crate::engine::{Answer, BodyWatch, Engine, Permit, Way};
 
 pin_project! {
     /// The response future of [`McpRateLimit`](crate::McpRateLimit).
@@ -35,7 +35,7 @@ pin_project! {
     #[project = StateProjection]
     #[project_replace = OwnedState]
     enum State<S, B, F> {
-        Running { #[pin] future: F },
+        Running { #[pin] future: F, watch: Option<BodyWatch> },
         Followed { followed: Followed<F> },
         // Boxed, or every request would pay to move a future with room for a whole request in it.
         Waiting { waiting: Box<Waiting<S, B>> },
@@ -66,13 +66,17 @@ where
         }
     }
 
-    #[inline]
-    pub(super) fn running(future: S::Future, permit: Option<Permit>) -> Self {
+    #[inline(always)]
+    pub(super) fn running(
+        future: S::Future,
+        permit: Option<Permit>,
+        watch: Option<BodyWatch>,
+    ) -> Self {
         let state = match permit {
             Some(_) => State::Followed {
                 followed: followed::future(future, permit),
             },
-            None => State::Running { future },
+            None => State::Running { future, watch },
         };
         Self { state }
     }
@@ -130,6 +134,7 @@ where
             self.set(Self::running(
                 inner.call(Request::from_parts(head, body)),
                 way.permit.take(),
+                way.body_watch.take(),
             ));
         }
         Poll::Ready(Ok(()))
@@ -149,38 +154,42 @@ where
         if matches!(self.state, State::Waiting { .. }) {
             ready!(self.as_mut().poll_waiting(cx))?;
         }
-        let (future, permit) = match self.as_mut().project().state.project() {
-            StateProjection::Running { future } => {
-                return future
-                    .poll(cx)
-                    .map_ok(|response| response.map(ResponseBody::forward));
+        let answer = match self.as_mut().project().state.project() {
+            StateProjection::Running { future, watch } => match future.poll(cx) {
+                Poll::Ready(result) => {
+                    return Poll::Ready(result.map(|response| response.map(ResponseBody::forward)));
+                }
+                Poll::Pending => watch.as_ref().map(|watch| watch.poll_abort(cx)),
+            },
+            StateProjection::Followed { followed } => {
+                let (future, permit) = followed.parts();
+                match future.poll(cx) {
+                    Poll::Ready(Ok(response)) => {
+                        return Poll::Ready(Ok(ResponseBody::follow(response, permit)));
+                    }
+                    Poll::Ready(Err(error)) => {
+                        permit.take().into_iter().for_each(Permit::fail);
+                        return Poll::Ready(Err(error));
+                    }
+                    Poll::Pending => permit.as_mut().map(|permit| permit.poll_abort(cx)),
+                }
             }
-            StateProjection::Followed { followed } => followed.parts(),
             StateProjection::Answered { answer } if answer.is_some() => {
                 return Poll::Ready(Ok(answer.take().unwrap_or_default().map(ResponseBody::own)));
             }
             _ => panic!("a future must not be polled after it is ready"),
         };
-        match future.poll(cx) {
-            Poll::Ready(Ok(response)) => Poll::Ready(Ok(ResponseBody::follow(response, permit))),
-            Poll::Ready(Err(error)) => {
-                permit.take().into_iter().for_each(Permit::fail);
-                Poll::Ready(Err(error))
-            }
-            Poll::Pending => {
-                let answer = ready!(
-                    permit
-                        .as_mut()
-                        .map_or(Poll::Pending, |it| it.poll_abort(cx))
-                );
-                *permit = None;
-                // This drops the inner future, and with it the request's body.
-                self.set(Self {
-                    state: State::Answered { answer: None },
-                });
-                Poll::Ready(Ok(answer.map(ResponseBody::own)))
-            }
+        let answer = ready!(answer.unwrap_or(Poll::Pending));
+        // This drops the inner future, and with it the request's body.
+        if let OwnedState::Followed { mut followed } = self
+            .project()
+            .state
+            .project_replace(State::Answered { answer: None })
+        {
+            // Nothing is left to see out.
+            *followed.parts().1 = None;
         }
+        Poll::Ready(Ok(answer.map(ResponseBody::own)))
     }
 }
 

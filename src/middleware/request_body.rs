@@ -45,14 +45,14 @@ impl<B: Body<Data = Bytes> + Unpin> Body for RequestBody<B> {
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         match &mut self.get_mut().0 {
             Forwarded::Untouched(body) => Pin::new(body).poll_frame(cx),
-            Forwarded::Held(received, share) => {
+            Forwarded::Held(received, large) => {
                 if let Some(data) = received.pop_data() {
                     return Poll::Ready(Some(Ok(Frame::data(data))));
                 }
                 if received.has_trailers() {
                     return Poll::Ready(received.take_trailers().map(Frame::trailers).map(Ok));
                 }
-                *share = None;
+                *large = None;
                 Poll::Ready(None)
             }
         }

@@ -123,7 +123,7 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
 }
 
 /// Polls a response's body, and shows the permit what comes.
-#[inline]
+#[inline(always)]
 pub(super) fn poll_frame_under<B: Body<Data = Bytes>>(
     permit: &mut Option<Permit>,
     mut body: Pin<&mut B>,

@@ -43,7 +43,7 @@ where
         let engine = self.handle.engine();
         let Some(route) = engine.route(&request) else {
             let request = request.map(|body| RequestBody(Forwarded::Untouched(body)));
-            return ResponseFuture::running(self.inner.call(request), None);
+            return ResponseFuture::running(self.inner.call(request), None, None);
         };
         let (mut head, body) = request.into_parts();
         let mut way = Way::new(&engine, route, &head, body);
@@ -51,7 +51,7 @@ where
             Poll::Ready(Ok(())) => {
                 let body = RequestBody(way.forward(&engine));
                 let future = self.inner.call(Request::from_parts(head, body));
-                return ResponseFuture::running(future, way.permit.take());
+                return ResponseFuture::running(future, way.permit.take(), way.body_watch.take());
             }
             Poll::Ready(Err(answer)) => Some(answer),
             Poll::Pending => None,

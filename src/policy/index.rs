@@ -7,7 +7,7 @@ use ahash::RandomState;
 use super::{BuiltIn, Rule, ScopeRule};
 use crate::{
     jsonrpc::{Message, TOOLS_CALL},
-    store::Charge,
+    store::{Charge, Subject},
 };
 
 /// What a message costs under one rule.
@@ -20,8 +20,12 @@ pub(crate) struct Price {
 #[derive(Debug)]
 struct Prices {
     list: Vec<Price>,
-    fixed_charges: Option<FixedCharges>,
+    fixed: Option<FixedId>,
 }
+
+/// A place among a scope's [`FixedCharges`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FixedId(u32);
 
 /// What a message owes, where that is the same for every request that holds it.
 #[derive(Debug)]
@@ -42,6 +46,12 @@ impl FixedCharges {
         }
         Some(Self { charges, reserved })
     }
+
+    #[inline(always)]
+    pub(crate) fn on(&self, subject: Subject) -> impl Iterator<Item = Charge> {
+        let blanks = self.charges.iter();
+        blanks.map(move |&blank| Charge { subject, ..blank })
+    }
 }
 
 type PricesByName = HashMap<Box<[u8]>, Prices, RandomState>;
@@ -58,13 +68,15 @@ pub(crate) struct RuleIndex {
     prefix_lengths: Vec<usize>,
     /// The rules that name a method other than `tools/call`. They are few, so each is asked.
     method_rules: Vec<(u32, Rule)>,
+    fixed: Vec<FixedCharges>,
 }
 
 impl RuleIndex {
     pub(super) fn new(entries: &[ScopeRule]) -> Self {
         let rules = || entries.iter().map(|entry| &entry.rule);
         let numbered = || (0..).zip(rules()).filter(|(_, rule)| !rule.is_off());
-        let prices = |traffic: BuiltIn, tool: Option<&[u8]>| {
+        let mut fixed: Vec<FixedCharges> = Vec::new();
+        let mut prices = |traffic: BuiltIn, tool: Option<&[u8]>| {
             let method = (traffic == BuiltIn::ToolCalls).then_some(TOOLS_CALL.as_bytes());
             let price = |(rule_index, rule): (u32, &Rule)| {
                 let units = rule.price(traffic, method, tool)?;
@@ -72,7 +84,10 @@ impl RuleIndex {
             };
             let list: Vec<Price> = numbered().filter_map(price).collect();
             Prices {
-                fixed_charges: FixedCharges::new(entries, &list),
+                fixed: FixedCharges::new(entries, &list).map(|charges| {
+                    fixed.push(charges);
+                    FixedId(fixed.len() as u32 - 1)
+                }),
                 list,
             }
         };
@@ -100,6 +115,7 @@ impl RuleIndex {
                 .filter(|(_, rule)| rule.has_other_methods())
                 .map(|(at, rule)| (at, rule.clone()))
                 .collect(),
+            fixed,
         }
     }
 
@@ -117,14 +133,16 @@ impl RuleIndex {
         prices
     }
 
+    /// Finds the message's charges, if they are the same for every request that holds it.
     #[inline(always)]
-    pub(crate) fn fixed_charges(
-        &self,
-        traffic: BuiltIn,
-        message: &Message<'_>,
-    ) -> Option<&FixedCharges> {
-        let charges = self.find(traffic, message).fixed_charges.as_ref();
-        charges.filter(|_| traffic == BuiltIn::ToolCalls || self.method_rules.is_empty())
+    pub(crate) fn find_fixed(&self, traffic: BuiltIn, message: &Message<'_>) -> Option<FixedId> {
+        let id = self.find(traffic, message).fixed;
+        id.filter(|_| traffic == BuiltIn::ToolCalls || self.method_rules.is_empty())
+    }
+
+    #[inline(always)]
+    pub(crate) fn fixed(&self, id: FixedId) -> &FixedCharges {
+        &self.fixed[id.0 as usize]
     }
 
     #[inline(always)]

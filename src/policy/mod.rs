@@ -33,7 +33,7 @@ pub use self::{
 pub use self::{config::ConfigError, quota_text::ParseQuotaError};
 pub(crate) use self::{
     endpoint::GENERAL,
-    index::{FixedCharges, Price},
+    index::{FixedCharges, FixedId, Price},
     scope::{Policy, Scope},
     scope_rule::{ScopeKey, ScopeRule, Sharing, TierPlace},
     settings::{BodyLimits, Settings},

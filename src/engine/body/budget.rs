@@ -2,7 +2,11 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
 };
 
 use ahash::RandomState;
@@ -20,13 +24,13 @@ use crate::{
 const ALWAYS_FITS: usize = 4096;
 
 #[derive(Default)]
-pub(crate) struct Budget(Mutex<Holders>);
-
-#[derive(Default)]
-struct Holders {
-    by_caller: HashMap<Subject, Holder, RandomState>,
-    bytes: usize,
+pub(crate) struct Budget {
+    holders: Mutex<Holders>,
+    /// What they all hold. It changes only under their lock.
+    bytes: AtomicUsize,
 }
+
+type Holders = HashMap<Subject, Holder, RandomState>;
 
 #[derive(Default)]
 struct Holder {
@@ -45,13 +49,13 @@ pub(crate) struct Share {
     budget: Arc<Budget>,
     caller: Subject,
     /// It is raised when the body must go. It also tells this body from the caller's others.
-    pub(crate) evicted: Arc<Signal>,
+    evicted: Arc<Signal>,
     /// What the budget was last told.
     counted: Option<(usize, bool)>,
 }
 
 impl Share {
-    pub(super) fn new(budget: &Arc<Budget>, caller: Subject) -> Self {
+    pub(crate) fn new(budget: &Arc<Budget>, caller: Subject) -> Self {
         Self {
             budget: Arc::clone(budget),
             caller,
@@ -60,9 +64,23 @@ impl Share {
         }
     }
 
+    /// Counts `bytes` for the body, and is ready if it may be held no longer.
+    pub(crate) fn poll_refused(
+        &mut self,
+        cx: &Context<'_>,
+        bytes: usize,
+        is_complete: bool,
+        limits: &BodyLimits,
+    ) -> Poll<RequestError> {
+        match self.grow(bytes, is_complete, limits) {
+            Ok(()) => self.evicted.poll(cx).map(|()| RequestError::Overloaded),
+            Err(error) => Poll::Ready(error),
+        }
+    }
+
     /// Grows the share to `bytes`. Each bound can be passed by one body, since it is only the other
     /// bodies that are held against it.
-    pub(super) fn grow(
+    fn grow(
         &mut self,
         bytes: usize,
         is_complete: bool,
@@ -73,9 +91,9 @@ impl Share {
         }
         let before = self.counted.map_or(0, |(bytes, _)| bytes);
         let may_refuse = bytes > ALWAYS_FITS || !is_complete;
-        let holders = &mut *lock(&self.budget.0);
+        let holders = &mut *lock(&self.budget.holders);
 
-        let held = holders.by_caller.get(&self.caller);
+        let held = holders.get(&self.caller);
         if self.counted.is_some() && held.is_none_or(|holder| holder.find(&self.evicted).is_none())
         {
             return Err(RequestError::Overloaded);
@@ -97,8 +115,11 @@ impl Share {
         }
         let is_small =
             held.map_or(0, |holder| holder.bytes) - before + bytes <= limits.small_upload_size;
-        while may_refuse && !is_small && holders.bytes - before >= limits.max_upload_bytes {
-            match holders.evict_largest(self.caller, limits) {
+        while may_refuse
+            && !is_small
+            && self.budget.bytes.load(Relaxed) - before >= limits.max_upload_bytes
+        {
+            match self.budget.evict_largest(holders, self.caller, limits) {
                 Some(evicted) if evicted == self.caller => return Err(RequestError::Overloaded),
                 Some(_) => {}
                 None => break,
@@ -110,13 +131,14 @@ impl Share {
             bytes,
             is_complete,
         };
-        let holder = holders.by_caller.entry(self.caller).or_default();
+        let holder = holders.entry(self.caller).or_default();
         match holder.find(&self.evicted) {
             Some(at) => holder.bodies[at] = body,
             None => holder.bodies.push(body),
         }
         holder.bytes = holder.bytes - before + bytes;
-        holders.bytes = holders.bytes - before + bytes;
+        let in_all = self.budget.bytes.load(Relaxed) - before + bytes;
+        self.budget.bytes.store(in_all, Relaxed);
         self.counted = Some((bytes, is_complete));
         Ok(())
     }
@@ -124,13 +146,13 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        let holders = &mut *lock(&self.budget.0);
-        if let Entry::Occupied(mut holder) = holders.by_caller.entry(self.caller)
+        let holders = &mut *lock(&self.budget.holders);
+        if let Entry::Occupied(mut holder) = holders.entry(self.caller)
             && let Some(at) = holder.get().find(&self.evicted)
         {
             let bytes = holder.get_mut().bodies.swap_remove(at).bytes;
             holder.get_mut().bytes -= bytes;
-            holders.bytes -= bytes;
+            self.budget.bytes.fetch_sub(bytes, Relaxed);
             if holder.get().bodies.is_empty() {
                 holder.remove();
             }
@@ -146,17 +168,28 @@ impl Holder {
     }
 }
 
-impl Holders {
+impl Budget {
+    /// Whether so little is held that no caller's complete body would be refused.
+    #[inline]
+    pub(crate) fn has_room_for_all(&self, limits: &BodyLimits) -> bool {
+        self.bytes.load(Relaxed) < limits.max_upload_bytes_per_ip.min(limits.max_upload_bytes)
+    }
+
     /// Takes all its bodies from the caller who holds most, unless even that one holds little. Of
     /// equals, the one that `asks` for room is the last to go.
     #[cold]
-    fn evict_largest(&mut self, asks: Subject, limits: &BodyLimits) -> Option<Subject> {
-        let holders = self.by_caller.iter();
+    fn evict_largest(
+        &self,
+        holders: &mut Holders,
+        asks: Subject,
+        limits: &BodyLimits,
+    ) -> Option<Subject> {
         let (&largest, _) = holders
+            .iter()
             .filter(|(_, holder)| holder.bytes > limits.small_upload_size)
             .max_by_key(|&(&caller, holder)| (holder.bytes, caller != asks))?;
-        let holder = self.by_caller.remove(&largest)?;
-        self.bytes -= holder.bytes;
+        let holder = holders.remove(&largest)?;
+        self.bytes.fetch_sub(holder.bytes, Relaxed);
         holder.bodies.iter().for_each(|body| body.evicted.raise());
         Some(largest)
     }

@@ -5,16 +5,19 @@ mod ends;
 mod reader;
 mod received;
 
+use std::sync::Arc;
+
 pub(super) use self::{
     budget::Budget,
     ends::Ends,
     reader::{BodyReader, Progress},
 };
 pub(crate) use self::{budget::Share, received::Received};
+use super::large_body::LargeBody;
 
 /// A body on its way to the inner service.
 pub(crate) enum Forwarded<B> {
     Untouched(B),
-    /// With its share of the memory bounds, if it is large enough to have one.
-    Held(Received, Option<Box<Share>>),
+    /// A large one counts against the bounds on memory for as long as it keeps the second part.
+    Held(Received, Option<Arc<LargeBody>>),
 }

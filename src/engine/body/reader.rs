@@ -11,7 +11,7 @@ use http::{HeaderMap, header::CONTENT_LENGTH};
 use http_body::Body;
 use http_body_util::LengthLimitError;
 
-use super::{Budget, Ends, Forwarded, Received, Share, ends::first_bytes};
+use super::{Budget, Ends, Forwarded, LargeBody, Received, Share, ends::first_bytes};
 use crate::{
     engine::BoxError, jsonrpc::ENDS, policy::BodyLimits, refusal::RequestError, store::Subject,
     sync::Timer,
@@ -27,7 +27,7 @@ pub(crate) struct BodyReader<B> {
     /// `None` once it has been forwarded.
     source: Option<B>,
     pub(crate) progress: Progress,
-    /// Only a body that is large or has to wait pays for these.
+    /// Only a body that has to wait pays for these.
     bounds: Option<Box<Bounds>>,
 }
 
@@ -115,10 +115,7 @@ impl<B> BodyReader<B> {
         if is_complete {
             *deadline = None;
         }
-        match share.grow(bytes, is_complete, limits) {
-            Ok(()) => share.evicted.poll(cx).map(|()| RequestError::Overloaded),
-            Err(error) => Poll::Ready(error),
-        }
+        share.poll_refused(cx, bytes, is_complete, limits)
     }
 
     /// Is ready when the rest of the body has been waited for long enough. It follows
@@ -139,20 +136,23 @@ impl<B> BodyReader<B> {
             .map(|()| RequestError::TooSlow(limits.timeout))
     }
 
-    /// A small body is forwarded without its share, since a socket's buffer takes it at once.
+    #[inline]
+    pub(crate) fn has_share(&self) -> bool {
+        self.bounds.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn take_share(&mut self) -> Option<Share> {
+        self.bounds.take().map(|bounds| bounds.share)
+    }
+
     #[inline(always)]
-    pub(crate) fn forward(&mut self, limits: &BodyLimits) -> Forwarded<B> {
+    pub(crate) fn forward(&mut self, large: Option<Arc<LargeBody>>) -> Forwarded<B> {
         let Progress::Held(received) = &mut self.progress else {
             return Forwarded::Untouched(self.source.take().expect("a body is forwarded once"));
         };
         received.compact();
-        let bounds = self
-            .bounds
-            .take_if(|_| received.len() > limits.small_upload_size);
-        Forwarded::Held(
-            std::mem::take(received),
-            bounds.map(|bounds| Box::new(bounds.share)),
-        )
+        Forwarded::Held(std::mem::take(received), large)
     }
 }
 

@@ -6,12 +6,10 @@ use std::{
     time::Duration,
 };
 
-use http::HeaderMap;
-
 use super::Permit;
 use crate::{
-    engine::{Answer, Engine, settlement::End},
-    refusal::{Addressee, Denial, Form, RefusalStyle, RequestError, Requests},
+    engine::{Answer, report::late_answer, settlement::End},
+    refusal::RequestError,
     sync::{Timer, spawn},
 };
 
@@ -22,19 +20,14 @@ const CANCELLING_TIME: Duration = Duration::from_secs(1);
 impl Permit {
     /// Is ready, with the answer to give, if the inner service's response must be waited for no longer.
     pub(crate) fn poll_abort(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
-        let large_body = self.extras.as_mut().map(|extras| &mut extras.large_body);
-        if let Some(body) =
-            large_body.and_then(|body| body.take_if(|body| body.evicted.poll(cx).is_ready()))
+        if let Some(body) = self.extras.as_ref().and_then(|it| it.large_body.as_ref())
+            && let Poll::Ready(answer) = body.poll_abort(cx)
         {
-            let (engine, error) = (&body.engine, RequestError::Overloaded);
-            engine.refund_whole(&body.charges, body.paid_at);
-            let report = &engine.policy.scopes[body.scope_index].report;
-            report.log_unavailable(&error, engine.now());
-            return Poll::Ready(own_answer(engine, &error, body.id.as_deref()));
+            return Poll::Ready(answer);
         }
         ready!(self.poll_given_up(cx));
         Poll::Ready(match &self.call {
-            Some(call) => own_answer(&call.engine, &RequestError::Cancelled, call.id.as_deref()),
+            Some(call) => late_answer(&call.engine, &RequestError::Cancelled, call.id.as_deref()),
             // Only a client that has left is given up without a call, and it reads no answer.
             None => Answer::default(),
         })
@@ -106,23 +99,4 @@ impl Permit {
             permit.finish(otherwise);
         });
     }
-}
-
-/// `id` is the request's, as JSON.
-fn own_answer(engine: &Engine, error: &RequestError, id: Option<&str>) -> Answer {
-    let addressee = id.map(|id| Addressee {
-        id,
-        is_call: false,
-        expects_task: false,
-    });
-    let requests = Requests {
-        list: addressee.into_iter().collect(),
-        is_batch: false,
-        style: RefusalStyle::Http429,
-    };
-    Box::new(engine.policy.settings.responder.answer(
-        Denial::Error(error),
-        &HeaderMap::new(),
-        &Form::JsonRpc(&requests),
-    ))
 }

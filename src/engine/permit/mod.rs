@@ -4,16 +4,10 @@ mod giving_up;
 mod response;
 mod slots;
 
-use std::sync::Arc;
-
 use self::response::ResponseWatch;
 pub(super) use self::slots::Slots;
-use super::{Engine, call::SharedCall, sessions::Registration, settlement::End};
-use crate::{
-    refusal::Fields,
-    store::{ChargeTime, Charges},
-    sync::{Signal, Timer},
-};
+use super::{BodyWatch, call::SharedCall, sessions::Registration, settlement::End};
+use crate::{refusal::Fields, sync::Timer};
 
 /// Most requests need none. Dropping it releases all that it holds.
 #[derive(Default)]
@@ -31,7 +25,7 @@ pub(crate) struct Permit {
 #[derive(Default)]
 pub(super) struct Extras {
     pub(super) fields: Option<Fields>,
-    pub(super) large_body: Option<Box<LargeBody>>,
+    pub(super) large_body: Option<BodyWatch>,
     /// For a GET that resumes a stream, the session's calls that it may bring answers to.
     pub(super) resumed_calls: Vec<SharedCall>,
     /// The calls that the request cancels. They run on unless the server accepts it.
@@ -40,18 +34,6 @@ pub(super) struct Extras {
     cancelling: Option<Timer>,
     /// It runs from when the client left.
     hang_up: Option<Timer>,
-}
-
-/// A request's body that may have to go before the inner service has taken it.
-pub(super) struct LargeBody {
-    pub(super) engine: Arc<Engine>,
-    pub(super) scope_index: usize,
-    pub(super) evicted: Arc<Signal>,
-    /// What is refunded then.
-    pub(super) charges: Charges,
-    pub(super) paid_at: ChargeTime,
-    /// The request's id, as JSON.
-    pub(super) id: Option<Box<str>>,
 }
 
 impl Permit {

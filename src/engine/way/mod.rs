@@ -11,20 +11,21 @@ mod stops;
 use std::{
     borrow::Cow,
     ops::ControlFlow::{self, Break, Continue},
-    sync::Arc,
+    sync::{Arc, Mutex},
     task::{Context, Poll, Waker},
 };
 
 use bytes::Bytes;
 use http::{Method, Response, header::EXPECT, request::Parts};
 use http_body::Body;
+use smallvec::SmallVec;
 
 use super::{
-    BoxError, Engine, Forwarded, Permit,
+    BodyWatch, BoxError, Engine, Forwarded, Permit,
     admission::Admission,
     body::BodyReader,
     context::{Access, RequestContext},
-    permit::LargeBody,
+    large_body::LargeBody,
     plan::{Plan, Planner, read_messages},
     report::Reporter,
     screen::{LARGE, Screening},
@@ -66,6 +67,8 @@ pub(crate) struct Way<B> {
     paid_at: ChargeTime,
     /// What the request holds once it has been admitted, if anything.
     pub(crate) permit: Option<Permit>,
+    /// Watches a large body that has been forwarded, unless the permit does.
+    pub(crate) body_watch: Option<BodyWatch>,
     detour: Option<Box<Detour>>,
 }
 
@@ -145,7 +148,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             return Continue(Step::Plan);
         }
         // One pass over a request's few headers costs less than looking each up.
+        let mut has_expect = false;
         for (name, line) in &head.headers {
+            has_expect |= matches!(*name, EXPECT);
             if let Err(cause) = check_encoding(name, line) {
                 return self.fail(head, engine, cause.into());
             }
@@ -159,11 +164,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             return self.fail(head, engine, RequestError::TooLarge(max_size));
         }
         // A client that waits for `100 Continue` can be spared the upload.
-        if size > LARGE as u64 && head.headers.contains_key(EXPECT) {
+        if size > LARGE as u64 && has_expect {
             self.screen(head, engine);
             self.stop_if_screened_out(head, engine)?;
             self.detour = None;
-            self.plan.charges.list.clear();
         }
         Continue(Step::Read)
     }
@@ -223,16 +227,23 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             true => Ok(()),
             false => read_messages(scope, body, limits.max_batch, &mut messages),
         };
-        // The inner service may be slow to take a large body, and until then it counts.
-        let needs_share = len > limits.small_upload_size;
+        // A large body that the bounds could refuse must meet them before it pays.
+        let needs_share = len > limits.small_upload_size
+            && (self.body.has_share() || !engine.shared.budget.has_room_for_all(limits));
         let admission = Admission {
             engine,
             context: &self.context,
             body: Some(body),
         };
         if read.is_ok() && !needs_share && self.detour.is_none() {
-            let (permit, mut receipt) = (&mut self.permit, Receipt::default());
-            match admission.try_shortcut(permit, head, &mut self.plan, &messages, &mut receipt) {
+            let mut receipt = Receipt::default();
+            match admission.try_shortcut(
+                &mut self.permit,
+                head,
+                &mut self.plan,
+                &messages,
+                &mut receipt,
+            ) {
                 Shortcut::Paid => {
                     self.paid_at.local = receipt.time.local;
                     return Break(Poll::Ready(Ok(())));
@@ -409,19 +420,31 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
         }
     }
 
-    /// Gives the body for the inner service. The permit goes on watching its share of the memory.
+    /// Gives the body for the inner service.
     #[inline(always)]
     pub(crate) fn forward(&mut self, engine: &Arc<Engine>) -> Forwarded<B> {
-        let body = self.body.forward(&engine.policy.settings.bodies);
-        if let Forwarded::Held(received, Some(share)) = &body {
-            self.permit.get_or_insert_default().extras().large_body = Some(Box::new(LargeBody {
-                engine: Arc::clone(engine),
-                scope_index: self.context.route.index,
-                evicted: Arc::clone(&share.evicted),
-                charges: std::mem::take(&mut self.plan.charges),
-                paid_at: self.paid_at,
-                id: received.id().map(Box::from),
-            }));
+        // A socket's buffer takes a small body at once.
+        let is_large = self.body.progress.len() > engine.policy.settings.bodies.small_upload_size;
+        let large = is_large.then(|| self.watch_large_body(engine));
+        self.body.forward(large)
+    }
+
+    #[inline(never)]
+    fn watch_large_body(&mut self, engine: &Arc<Engine>) -> Arc<LargeBody> {
+        let id = self.body.progress.held().and_then(|body| body.id());
+        let body = Arc::new(LargeBody {
+            id: SmallVec::from_slice(id.unwrap_or_default().as_bytes()),
+            engine: Arc::clone(engine),
+            context: self.context,
+            len: self.body.progress.len(),
+            share: Mutex::new(self.body.take_share()),
+            charges: self.plan.take_paid_charges(),
+            paid_at: self.paid_at,
+        });
+        let watch = Some(BodyWatch(Arc::downgrade(&body)));
+        match &mut self.permit {
+            Some(permit) => permit.extras().large_body = watch,
+            None => self.body_watch = watch,
         }
         body
     }
@@ -437,6 +460,7 @@ impl<B> Way<B> {
             plan: Plan::empty(),
             paid_at: ChargeTime::default(),
             permit: None,
+            body_watch: None,
             detour: None,
         }
     }

@@ -12,10 +12,9 @@ use super::{Answer, Flow, Step, Verdict, Way};
 use crate::{
     engine::{
         Engine,
-        plan::{Planner, read_messages},
+        plan::Planner,
         screen::{Refused, Screening},
     },
-    jsonrpc::Messages,
     policy::BuiltIn,
     refusal::{Denial, RequestError},
     store::Reading,
@@ -73,22 +72,7 @@ impl<B> Way<B> {
         engine: &Arc<Engine>,
     ) -> Poll<Answer> {
         let error = std::task::ready!(self.poll_bounds(task, true, engine));
-        if let Some(body) = self
-            .body
-            .progress
-            .held()
-            .filter(|_| self.plan.charges.list.is_empty())
-        {
-            // It paid without a plan, so these steps have already succeeded once.
-            let mut messages = Messages::default();
-            _ = read_messages(engine.scope(&self.context), body, 1, &mut messages);
-            _ = Planner::new(engine, &self.context, head).plan_body(
-                &mut self.plan,
-                body,
-                &messages,
-            );
-        }
-        engine.refund_whole(&self.plan.charges, self.paid_at);
+        engine.refund_whole(&self.context, &self.plan.take_paid_charges(), self.paid_at);
         Poll::Ready(self.error_answer(head, engine, &error))
     }
 
