@@ -126,9 +126,16 @@ impl Engine {
         }
     }
 
+    /// For charges that were written a while ago, when it may have been another day.
+    pub(super) fn update_calendars(&self, charges: &mut Charges) {
+        for charge in &mut charges.list {
+            charge.meter = self.current_meter(charge.meter);
+        }
+    }
+
     /// Moves a calendar's meter to the current day, week or month.
     #[inline(always)]
-    pub(super) fn current_meter(&self, meter: Meter) -> Meter {
+    fn current_meter(&self, meter: Meter) -> Meter {
         let Meter::Calendar(window) = meter else {
             return meter;
         };

@@ -225,9 +225,7 @@ impl Engine {
             PaidCharges::Planned(charges) => paid.clone_from(charges),
         }
         paid.list.retain(|charge| charge.takes);
-        for charge in &mut paid.list {
-            charge.meter = self.current_meter(charge.meter);
-        }
+        self.update_calendars(&mut paid);
         self.adjust(&paid, Change::Refund(Some(paid_at)));
     }
 

@@ -109,3 +109,18 @@ async fn identitys_usage_of_a_long_quota_is_never_evicted() {
         assert_eq!(app.served(200, |_| by(0)).await, 99, "{quota}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn request_that_waits_for_the_boundary_runs_then_and_pays_the_new_day() {
+    let date: jiff::Timestamp = "2027-01-31T23:59:55Z".parse().unwrap();
+    let daily = Rule::new("r").quota(Quota::calendar(1, Calendar::Day));
+    let app = App::with(
+        policy(roomy().rule(daily.wait(seconds(10))))
+            .start_time(std::time::UNIX_EPOCH + seconds(date.as_second() as u64)),
+    );
+    let start = tokio::time::Instant::now();
+    assert_eq!(app.status(call("t")).await, 200);
+    assert_eq!(app.status(call("t")).await, 200);
+    assert_eq!(start.elapsed().as_secs(), 5);
+    assert_eq!(app.status(call("t")).await, 429);
+}

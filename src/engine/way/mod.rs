@@ -416,7 +416,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             }
             // A plan from before the first ban does not look for one.
             None if engine.may_hold_bans() && !self.plan.checks_bans() => Continue(Step::Plan),
-            None => Continue(Step::Acquire),
+            None => {
+                engine.update_calendars(&mut self.plan.charges);
+                Continue(Step::Acquire)
+            }
         }
     }
 
