@@ -16,7 +16,7 @@ pub(crate) fn lines<'a>(
 }
 
 /// What a request's headers say about the way its client talks to the server.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Transport {
     pub(crate) has_session: bool,
     /// Whether it speaks MCP 2026-07-28 or later, which retires the error code -32000, and in which

@@ -50,7 +50,9 @@ impl Admission<'_> {
             plan.keep_paid_charges(readings);
         }
         if engine.scope(context).needs.sessions {
-            self.act_on_session(permit, head, plan);
+            if context.transport.has_session {
+                self.act_on_session(permit, head, plan);
+            }
             let (charges, reservations) = (plan.charges.list.iter(), plan.reservations.iter());
             self.follow(
                 permit,

@@ -11,7 +11,7 @@ use http::{
 use super::{Engine, charges::head_subject};
 use crate::{
     caller::{Key, Origin, Tier},
-    headers::PROTOCOL_VERSION,
+    headers::{PROTOCOL_VERSION, Transport},
     policy::{BuiltIn, McpEndpoint, Scope, ScopeKey},
     route::RouteMatch,
     store::{Subject, TableId},
@@ -27,6 +27,8 @@ pub(super) struct RequestContext {
     pub(super) origin: Origin,
     /// The caller, by its endpoint's key.
     pub(super) caller: Subject,
+    /// It is filled in only where calls are followed.
+    pub(super) transport: Transport,
 }
 
 pub(super) enum Access {
@@ -95,6 +97,7 @@ impl Engine {
             route,
             origin,
             caller: Subject::new(TableId::ADDRESSES, callers.subject(origin)),
+            transport: Transport::default(),
         }
     }
 

@@ -1,11 +1,9 @@
 //! What only some scopes need to know of a request's messages.
 
-use http::request::Parts;
 use smallvec::SmallVec;
 
 use super::{body::Received, plan::Plan, settlement::Reservation, work::starts_work};
 use crate::{
-    headers::Transport,
     jsonrpc::{Message, Params, Unreadable, id_key, read_params},
     policy::Scope,
     refusal::RequestError,
@@ -34,13 +32,11 @@ pub(super) fn describe_messages(plan: &mut Plan, messages: &[Message<'_>]) {
 /// Notes the work that the messages start, and the work that they cancel.
 pub(super) fn find_work(
     scope: &Scope,
-    head: &Parts,
     plan: &mut Plan,
     messages: &[Message<'_>],
     params: &mut LazyParams<'_>,
 ) -> Result<(), RequestError> {
     let work = &mut plan.work;
-    work.transport = Transport::of(&head.headers);
     work.batch_ids = (messages.len() > 1).then(Vec::new);
     for (at, message) in messages.iter().enumerate() {
         if starts_work(message) {

@@ -41,6 +41,7 @@ pub use self::{
     usage::{HandleError, RateLimitInfo, Usage},
 };
 use crate::{
+    headers::Transport,
     policy::Policy,
     route::RouteMatch,
     store::{Memory, Store},
@@ -114,6 +115,7 @@ impl Engine {
             head,
         );
         newest.identify(&mut context, head);
+        context.transport = Transport::of(&head.headers);
         Some((newest, context))
     }
 

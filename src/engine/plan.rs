@@ -255,7 +255,7 @@ impl<'a> Planner<'a> {
             describe_messages(plan, messages);
         }
         match scope.needs.sessions {
-            true => find_work(scope, head, plan, messages, &mut params),
+            true => find_work(scope, plan, messages, &mut params),
             false => Ok(()),
         }
     }

@@ -17,8 +17,12 @@ pub(super) struct SessionId(u128);
 
 impl SessionId {
     pub(super) fn of(scope: u64, head: &Parts) -> Option<Self> {
-        let id = head.headers.get(SESSION_ID)?.as_bytes();
-        Some(Self(digest(&[&scope.to_le_bytes(), id])))
+        let (_, id) = head
+            .headers
+            .iter()
+            .find(|(name, _)| name.as_str() == SESSION_ID)?;
+        // A UUID fits in one block of the digest, but not together with the scope.
+        Some(Self(digest(&[id.as_bytes()]) ^ u128::from(scope)))
     }
 }
 

@@ -109,7 +109,9 @@ impl Settlement {
             overrides: head.extensions.get().cloned(),
             time: paid_at,
         };
-        reservations.for_each(|one| self.reservations.push(one));
+        for reservation in reservations {
+            self.reservations.push(reservation);
+        }
     }
 
     /// Takes a reported cost for one message, or else for the first that has none yet. `units` is

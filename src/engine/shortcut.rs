@@ -38,7 +38,7 @@ impl Admission<'_> {
         messages: &Messages<'_>,
         receipt: &mut Receipt,
     ) -> Shortcut {
-        let Some((traffic, id)) = self.find_fixed(head, &plan.work, messages) else {
+        let Some((traffic, id)) = self.find_fixed(head, messages) else {
             return Shortcut::NeedsAPlan;
         };
         let (scope, memory) = (self.engine.scope(self.context), &self.engine.memory);
@@ -63,19 +63,14 @@ impl Admission<'_> {
 
     /// The request's kind of traffic and its charges, if nothing else bears on it.
     #[inline(always)]
-    fn find_fixed(
-        &self,
-        head: &Parts,
-        work: &Work,
-        messages: &Messages<'_>,
-    ) -> Option<(BuiltIn, FixedId)> {
+    fn find_fixed(&self, head: &Parts, messages: &Messages<'_>) -> Option<(BuiltIn, FixedId)> {
         let (engine, context) = (self.engine, self.context);
         let (scope, [message]) = (engine.scope(context), &*messages.list) else {
             return None;
         };
         // A session must list its calls first, and others may be waiting for the same room.
         let can_be_followed = || {
-            !work.transport.has_session && starts_work(message) && engine.shared.queue.is_empty()
+            !context.transport.has_session && starts_work(message) && engine.shared.queue.is_empty()
         };
         let needs_a_plan = scope.needs.readings
             || (scope.needs.sessions && !can_be_followed())

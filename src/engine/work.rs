@@ -14,7 +14,6 @@ use super::{
     unanswered::{BatchIds, Unanswered},
 };
 use crate::{
-    headers::Transport,
     jsonrpc::{Depth, Message, Messages, id_key},
     policy::BuiltIn,
     refusal::RequestError,
@@ -26,7 +25,6 @@ use crate::{
 pub(super) struct Work {
     /// Whether the server will work on the request, rather than only note it or open a stream.
     pub(super) is_started: bool,
-    pub(super) transport: Transport,
     /// For a batch of several messages, those that are owed an answer.
     pub(super) batch_ids: Option<BatchIds>,
     /// Through this, later requests in its session can cancel or resume it.
@@ -119,17 +117,18 @@ impl<'a> Admission<'a> {
         }
         if work.is_started {
             // A session exists only before 2026-07-28, whatever a header claims.
-            let hang_up_cancels = !has_session && work.transport.is_modern;
+            let hang_up_cancels = !has_session && self.context.transport.is_modern;
             permit.outlasts_client =
                 (permit.needs_result || permit.slots.is_some()) && !hang_up_cancels;
             if permit.call.is_some() {
-                permit.read_response(&mut head.headers, work.transport);
+                permit.read_response(&mut head.headers, self.context.transport);
             }
         }
     }
 
     /// A GET follows the session's calls, whose stream it may resume. A DELETE cancels them all, and
     /// a cancellation those that it names.
+    #[inline(never)]
     pub(super) fn act_on_session(
         &self,
         permit: &mut Option<Permit>,
@@ -158,7 +157,7 @@ impl<'a> Admission<'a> {
                 .iter()
                 .for_each(|call| call.resume(last_event_id.as_bytes()));
             permit.extras().resumed_calls = calls;
-            permit.read_response(&mut head.headers, plan.work.transport);
+            permit.read_response(&mut head.headers, self.context.transport);
         }
     }
 

@@ -7,7 +7,7 @@
 use super::{
     Stop,
     strings::{skip_escaped_string, skip_plain_text},
-    syntax::{skip_byte, skip_number, skip_space, skip_value},
+    syntax::{skip_byte, skip_digits, skip_number, skip_space, skip_value},
     text::Text,
 };
 
@@ -100,6 +100,12 @@ impl<'a> Cursor<'a> {
     #[inline(always)]
     pub(super) fn number(&mut self) -> Option<&'a [u8]> {
         self.take_until(skip_number(self.rest)).ok()
+    }
+
+    /// Takes one or more digits.
+    #[inline(always)]
+    pub(super) fn digits(&mut self) -> Option<&'a [u8]> {
+        self.take_until(skip_digits(self.rest)).ok()
     }
 
     /// Takes a value, and gives its text. That is empty unless the value is a string.

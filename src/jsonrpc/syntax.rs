@@ -16,7 +16,7 @@ pub(super) fn skip_space(mut json: &[u8]) -> &[u8] {
 
 /// Skips one or more digits.
 #[inline(always)]
-fn skip_digits(json: &[u8]) -> Option<&[u8]> {
+pub(super) fn skip_digits(json: &[u8]) -> Option<&[u8]> {
     let [b'0'..=b'9', rest @ ..] = json else {
         return None;
     };

@@ -92,6 +92,48 @@ fn arguments() -> impl Strategy<Value = String> {
     object(member(KEYS, json(KEYS, SCALARS)))
 }
 
+/// A result as the official servers write it, which in one frame is read in one go. Some have lost a
+/// byte, or gained one.
+fn usual_response() -> impl Strategy<Value = Vec<u8>> {
+    let members = [
+        one_of(&[
+            r#""content":[]"#,
+            r#""content":[{"type":"text","text":"a \"}]\" \\"}]"#,
+            r#""content":[{"text":"]","type":"text"},{"type":"image","data":""}]"#,
+            r#""content":[{"type":"text","text":"","_meta":{"mcp-rate-limit/cost":{"tokens":1}}}]"#,
+        ]),
+        one_of(&[r#""structuredContent":{"isError":true,"rows":[{},[]]}"#]),
+        one_of(&[r#""isError":true"#, r#""isError":false"#]),
+        one_of(&[r#""resultType":"complete""#]),
+        one_of(&[
+            r#""_meta":{"mcp-rate-limit/cost":{"tokens":24000}}"#,
+            r#""_meta":{"mcp-rate-limit/cost":{"tokens":0.5}}"#,
+            r#""_meta":{"mcp-rate-limit/cost":{"other":3}}"#,
+        ]),
+    ];
+    let result =
+        members.prop_flat_map(|members| subsequence(members.to_vec(), 1..=5).prop_shuffle());
+    let damage = prop::option::weighted(
+        0.4,
+        (any::<prop::sample::Index>(), one_of(&["", "\"", "}", "\n"])),
+    );
+    (result, any::<bool>(), damage).prop_map(|(members, is_result_first, damage)| {
+        let (result, rest) = (
+            format!(r#""result":{{{}}}"#, members.join(",")),
+            r#""jsonrpc":"2.0","id":7"#,
+        );
+        let mut message = match is_result_first {
+            true => format!("{{{result},{rest}}}").into_bytes(),
+            false => format!("{{{rest},{result}}}").into_bytes(),
+        };
+        if let Some((place, added)) = damage {
+            let at = place.index(message.len());
+            message.splice(at..at + usize::from(added.is_empty()), added.bytes());
+        }
+        message
+    })
+}
+
 fn response() -> impl Strategy<Value = String> {
     const KEYS: &[&str] = &[
         "_meta",
@@ -235,5 +277,10 @@ proptest! {
     #[test]
     fn response_settles_by_its_own_report_however_it_is_framed(response in response(), sizes in vec(0..40_usize, 1..4)) {
         oracles::response(response.as_bytes(), &sizes);
+    }
+
+    #[test]
+    fn usual_response_settles_the_same_whole_and_in_pieces(response in usual_response(), size in 1..20_usize) {
+        oracles::response(&response, &[size]);
     }
 }

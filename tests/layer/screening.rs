@@ -10,7 +10,7 @@ use std::{
 use axum::{body::Body, extract::Request};
 use bytes::Bytes;
 use futures_util::{StreamExt, poll, stream};
-use mcp_rate_limit::{Caller, Key, RequestBody};
+use mcp_rate_limit::{Caller, Key, RequestBody, Rule};
 use tower::{Layer, Service, limit::ConcurrencyLimitLayer, service_fn};
 
 use crate::support::{frames::in_frames, rig::*, *};
@@ -163,6 +163,53 @@ async fn forwarded_body_that_is_evicted_costs_no_quota() {
     assert_eq!((reply.status, &reply.json()["id"]), (503, &41.into()));
     let usage = layer.handle().usage(&caller()).await.unwrap();
     assert!(usage.iter().all(|usage| usage.used == 0), "{usage:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn evicted_body_of_a_known_caller_gets_back_only_its_own_charge() {
+    for endpoint in [roomy(), roomy().rule(Rule::new("cap").max_in_flight(2))] {
+        let layer = policy(endpoint).max_upload_bytes(1 << 20).build().unwrap();
+        App::behind(&layer).send(call("t")).await;
+        let app = App::new(layer.layer(service_fn(hung)));
+        let largest = tokio::spawn(app.send(post(large_call(2 << 20))));
+        tokio::spawn(app.send(post(large_call(1 << 20)).by("1.1.1.1")));
+        assert_eq!(largest.await.unwrap().status, 503);
+        let usage = layer.handle().usage(&caller()).await.unwrap();
+        let used = usage.iter().filter(|usage| usage.used > 0);
+        let used: Vec<_> = used.map(|usage| (&*usage.rule, usage.used)).collect();
+        assert_eq!(used, [("mcp_requests", 1), ("mcp_tool_calls", 1)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn bodies_that_are_all_forwarded_before_any_is_polled_still_meet_the_bound() {
+    let layer = policy(roomy())
+        .max_upload_bytes_per_ip(1 << 20)
+        .build()
+        .unwrap();
+    let mut service = layer.layer(service_fn(hung));
+    let [mut first, second] = [(); 2].map(|()| begin(&mut service, post(large_call(1 << 20))));
+    assert!(poll!(&mut first).is_pending());
+    let reply = Reply::read(second.await.unwrap()).await;
+    assert_eq!((reply.status, &reply.json()["id"]), (429, &41.into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn body_that_the_service_keeps_after_answering_still_counts() {
+    let (keep, kept) = std::sync::mpsc::channel();
+    let hoarder = service_fn(move |request: http::Request<RequestBody<Body>>| {
+        keep.send(request).unwrap();
+        std::future::ready(Ok::<_, Infallible>(http::Response::new(Body::empty())))
+    });
+    let layer = policy(roomy())
+        .max_upload_bytes_per_ip(1 << 20)
+        .build()
+        .unwrap();
+    let app = App::new(layer.layer(hoarder));
+    let large = || post(large_call(1 << 20));
+    assert_eq!(app.statuses([large(), large()]).await, [200, 429]);
+    assert_eq!(kept.try_iter().count(), 1);
+    assert_eq!(app.status(large()).await, 200);
 }
 
 /// Calls the service at once, and leaves its future unpolled.

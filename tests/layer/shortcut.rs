@@ -1,9 +1,10 @@
-//! A request that pays without a plan is counted exactly as a planned one is.
+//! A request that is decided without a plan is counted and answered exactly as a planned one is.
 
-use mcp_rate_limit::{Builder, Key, Quota, Rule, Tier};
+use mcp_rate_limit::{Builder, Count, Key, Quota, Rule, Tier};
 use proptest::prelude::*;
+use serde_json::json;
 
-use crate::support::{rig::Identify, *};
+use crate::support::{rig::*, *};
 
 fn limits() -> Builder {
     let endpoint = calls(6)
@@ -66,6 +67,36 @@ proptest! {
                     let reply = App::behind(layer).send(request(kind)).await;
                     let usage = layer.handle().usage(&mcp_rate_limit::Caller::user("user")).await.unwrap();
                     outcomes.push((reply.status, reply.body, usage));
+                }
+                assert_eq!(outcomes[0], outcomes[1]);
+            }
+        });
+    }
+
+    #[test]
+    fn planned_and_unplanned_calls_hold_the_same_slots_and_settle_the_same(steps in prop::collection::vec((0..8_usize, 0..4_u64), 1..60)) {
+        let endpoint = roomy()
+            .rule(Rule::new("cap").max_in_flight(2))
+            .rule(Rule::new("tokens").cost("t", 10).quota(Quota::new(60, seconds(10))).quota(Quota::per_minute(200)).settle())
+            .rule(Rule::new("credits").quota(Quota::new(5, seconds(10))).count(Count::Served));
+        let endings = [
+            Ending::Success,
+            Ending::Reporting(json!({ "tokens": 2 })),
+            Ending::Reporting(json!({ "tokens": 35 })),
+            Ending::Http(500),
+        ];
+        paused_runtime().block_on(async {
+            let mut sides = [false, true].map(|plans| (Rig::with(policy(endpoint.clone()).expose_usage(plans)), Vec::new()));
+            for (step, pause) in steps {
+                tokio::time::advance(seconds(pause)).await;
+                let mut outcomes = Vec::new();
+                for (rig, running) in &mut sides {
+                    match endings.get(step) {
+                        Some(ending) => running.pop().into_iter().for_each(|call: Running| call.end(ending)),
+                        None => _ = rig.spawn(call("t")),
+                    }
+                    running.extend(rig.arrived().await);
+                    outcomes.push((running.len(), rig.handle.usage(&caller()).await.unwrap()));
                 }
                 assert_eq!(outcomes[0], outcomes[1]);
             }

@@ -33,6 +33,7 @@ use super::{
     waiter::{Trial, Waiter},
 };
 use crate::{
+    headers::Transport,
     jsonrpc::{Depth, Messages, check_encoding},
     refusal::RequestError,
     route::RouteMatch,
@@ -145,6 +146,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             head.method == Method::POST || head.method.as_str().eq_ignore_ascii_case("POST");
         let scope = engine.scope(&self.context);
         if !is_post || !scope.is_endpoint {
+            if scope.needs.sessions {
+                self.context.transport = Transport::of(&head.headers);
+            }
             return Continue(Step::Plan);
         }
         // One pass over a request's few headers costs less than looking each up.
@@ -155,7 +159,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
                 return self.fail(head, engine, cause.into());
             }
             if scope.needs.sessions {
-                self.plan.work.transport.note(name, line);
+                self.context.transport.note(name, line);
             }
         }
         let size = self.body.declared_size(&head.headers);
@@ -269,7 +273,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             waiter.keep_lines_of(scope, &self.plan.charges);
         }
         if self.plan.work.is_started
-            && self.plan.work.transport.has_session
+            && self.context.transport.has_session
             && let Err(error) = admission.register(head, &mut self.plan.work)
         {
             return self.fail(head, engine, error);

@@ -17,7 +17,7 @@ pub(super) enum Token<'a> {
 
 /// The token that the last piece ended in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Unfinished {
+pub(super) enum Unfinished {
     #[default]
     Nothing,
     String,
@@ -161,7 +161,7 @@ fn skip_word(bytes: &[u8]) -> Result<&[u8], Unfinished> {
 
 /// Skips to the end of a string. The first byte of `text` is not escaped.
 #[inline(always)]
-fn skip_string(text: &[u8]) -> Result<&[u8], Unfinished> {
+pub(super) fn skip_string(text: &[u8]) -> Result<&[u8], Unfinished> {
     match skip_plain_text(text) {
         [b'"', rest @ ..] => Ok(rest),
         rest => skip_escaped_string(rest),

@@ -4,7 +4,7 @@
 
 use super::{
     Cost, Ending, EndingKind,
-    tokens::{LONGEST_TOKEN, Tokenizer},
+    tokens::{LONGEST_TOKEN, Tokenizer, skip_string},
 };
 use crate::jsonrpc::{cursor::Cursor, number};
 
@@ -30,7 +30,7 @@ impl<'a> UsualResult<'a> {
         };
         cursor.peek();
         if cursor.eat(br#"{"jsonrpc":"2.0","id":"#) {
-            result.id = Some(cursor.number()?);
+            result.id = Some(cursor.digits()?);
             cursor.take(br#","result":{"#)?;
         } else {
             cursor.take(br#"{"result":{"#)?;
@@ -39,7 +39,7 @@ impl<'a> UsualResult<'a> {
         // TypeScript's servers put the result first.
         if result.id.is_none() {
             cursor.take(br#","jsonrpc":"2.0","id":"#)?;
-            result.id = Some(cursor.number()?);
+            result.id = Some(cursor.digits()?);
         }
         cursor.take(b"}")?;
         cursor.peek().is_none().then_some(result)
@@ -58,13 +58,23 @@ impl<'a> UsualResult<'a> {
     #[inline(always)]
     fn read_members(&mut self, cursor: &mut Cursor<'a>) -> Option<()> {
         loop {
-            if cursor.eat(br#""content":["#) || cursor.eat(br#""structuredContent":{"#) {
-                let rest = Tokenizer::default().skip_containers(cursor.rest(), &mut 1)?;
-                *cursor = Cursor::new(rest);
+            if cursor.eat(br#""content":["#) {
+                // rmcp, Python and TypeScript put a block's type first, and `json!` its text.
+                let is_text =
+                    cursor.eat(br#"{"type":"text","text":""#) || cursor.eat(br#"{"text":""#);
+                if is_text {
+                    *cursor = Cursor::new(skip_string(cursor.rest()).ok()?);
+                    cursor.eat(br#","type":"text""#);
+                }
+                if !(is_text && cursor.eat(b"}]")) {
+                    skip_containers(cursor, 1 + u64::from(is_text))?;
+                }
+            } else if cursor.eat(br#""structuredContent":{"#) {
+                skip_containers(cursor, 1)?;
             } else if self.cost.is_none() && cursor.eat(br#""_meta":{"mcp-rate-limit/cost":{""#) {
                 let rule = cursor.plain_text();
                 cursor.take(br#"":"#)?;
-                self.cost = Some((rule, number::units(cursor.number()?)));
+                self.cost = Some((rule, number::units(cursor.digits()?)));
                 cursor.take(b"}}")?;
             } else if cursor.eat(br#""isError":true"#) {
                 self.kind = EndingKind::ToolError;
@@ -76,6 +86,11 @@ impl<'a> UsualResult<'a> {
             }
         }
     }
+}
+
+fn skip_containers(cursor: &mut Cursor<'_>, mut depth: u64) -> Option<()> {
+    *cursor = Cursor::new(Tokenizer::default().skip_containers(cursor.rest(), &mut depth)?);
+    Some(())
 }
 
 /// The data of an event that has one line of it, and no id.

@@ -34,7 +34,8 @@ data: {"id":7,"result":{"cut short":[
 /// Any response reaches the caller unchanged, and settles the same however it is cut into frames.
 /// A well-formed one settles by its own report and outcome, as JSON and as an event.
 pub(crate) fn response(bytes: &[u8], frame_sizes: &[usize]) {
-    for content_type in [JSON, SSE] {
+    let lone_event = [b"event: message\r\ndata: ", bytes, b"\r\n\r\n"].concat();
+    for (content_type, bytes) in [(JSON, bytes), (SSE, bytes), (SSE, &lone_event)] {
         let whole = settled(content_type, bytes, &[]);
         assert_eq!(
             settled(content_type, bytes, frame_sizes),
