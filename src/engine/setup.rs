@@ -38,8 +38,10 @@ impl Setup {
         let store = builder
             .store_settings
             .open(&memory, self.store_settings.as_ref())?;
-        // A policy that names no store has only now learnt of the one that it keeps.
-        builder.validate()?;
+        if store.is_shared() {
+            // A policy that names no store has only now learnt of the one that it keeps.
+            builder.validate()?;
+        }
         if store.is_shared() && self.state_file.is_some() {
             return Err(BuildError::setting(
                 "state_file",

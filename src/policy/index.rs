@@ -93,15 +93,13 @@ impl RuleIndex {
         };
         let (mut by_tool, mut by_prefix) = (PricesByName::default(), PricesByName::default());
         for pattern in rules().flat_map(Rule::tool_patterns) {
-            // No pattern can hold `*`, so only prefixes match a name that ends in one.
-            let example = pattern.to_string();
             let known = match pattern.is_prefix {
                 true => &mut by_prefix,
                 false => &mut by_tool,
             };
             known
                 .entry(pattern.text.as_bytes().into())
-                .or_insert_with(|| prices(BuiltIn::ToolCalls, Some(example.as_bytes())));
+                .or_insert_with(|| prices(BuiltIn::ToolCalls, Some(&pattern.example())));
         }
         let mut prefix_lengths: Vec<usize> = by_prefix.keys().map(|prefix| prefix.len()).collect();
         prefix_lengths.sort_unstable_by(|a, b| b.cmp(a));

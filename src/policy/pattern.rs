@@ -1,6 +1,6 @@
 //! Names of methods and tools, as rules give them.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 /// A name, or a prefix of names.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +22,15 @@ impl Pattern {
     /// An inner `*` or a comma is an attempt at a syntax that would silently match nothing.
     pub(super) fn is_valid(&self) -> bool {
         !self.text.contains(['*', ',']) && (self.is_prefix || !self.text.is_empty())
+    }
+
+    /// A name that matches this pattern, and no narrower one. No pattern can hold `*`, so only
+    /// prefixes match a name that ends in one.
+    pub(super) fn example(&self) -> Cow<'_, [u8]> {
+        match self.is_prefix {
+            true => self.to_string().into_bytes().into(),
+            false => self.text.as_bytes().into(),
+        }
     }
 
     #[inline]

@@ -64,7 +64,7 @@ impl Builder {
 }
 
 /// The quotas of `rule` that another quota always refuses before.
-fn hidden_limits(rule: &Rule, rules: &[Rule]) -> Vec<String> {
+fn hidden_limits<'a>(rule: &Rule, rules: &'a [Rule]) -> Vec<String> {
     // Only where each request pays one unit do two rules count the same thing.
     let pays_one = |rule: &Rule| {
         rule.costs.is_empty()
@@ -92,9 +92,9 @@ fn hidden_limits(rule: &Rule, rules: &[Rule]) -> Vec<String> {
             .iter()
             .filter(|quota| quota.window().is_some());
         for quota in limited {
-            let most = |other: &&Rule| {
+            let most = |&other: &&'a Rule| {
                 let most = most_in(quota.period(), quotas_of(other, tier))?;
-                Some((most, other.name.clone()))
+                Some((most, &other.name))
             };
             if let Some((most, other)) = others.iter().filter_map(most).min()
                 && most < quota.limit().into()
@@ -119,9 +119,9 @@ fn quotas_of<'a>(rule: &'a Rule, tier: Option<&str>) -> &'a [Quota] {
 
 /// Whether `wide` covers every message that `narrow` does, as far as their patterns show it.
 fn covers_all_of(wide: &Rule, narrow: &Rule) -> bool {
-    let covers_call = |tool: Option<&str>| {
-        let (method, tool) = (TOOLS_CALL.as_bytes(), tool.map(str::as_bytes));
-        wide.price(BuiltIn::ToolCalls, Some(method), tool).is_some()
+    let covers_call = |tool: Option<&[u8]>| {
+        let method = Some(TOOLS_CALL.as_bytes());
+        wide.price(BuiltIn::ToolCalls, method, tool).is_some()
     };
     let is_for_calls = !narrow.methods.is_empty() || !narrow.tools.is_empty();
     if narrow.has_other_methods() {
@@ -135,8 +135,7 @@ fn covers_all_of(wide: &Rule, narrow: &Rule) -> bool {
     } else if narrow.tools.is_empty() {
         covers_call(None)
     } else {
-        // No pattern can hold `*`, so only a prefix matches a name that ends in one.
         let mut tools = narrow.tools.iter();
-        tools.all(|tool| covers_call(Some(&tool.to_string())))
+        tools.all(|tool| covers_call(Some(&tool.example())))
     }
 }
