@@ -19,7 +19,7 @@ pub(crate) struct LargeBody {
     pub(super) context: RequestContext,
     pub(super) len: usize,
     /// A body that has waited for nothing has none yet. Most are taken before they need one.
-    pub(super) share: Mutex<Option<Share>>,
+    pub(super) share: Mutex<Option<Box<Share>>>,
     /// What is refunded if the body must go to make room for others.
     pub(super) charges: PaidCharges,
     pub(super) paid_at: ChargeTime,
@@ -34,7 +34,7 @@ impl LargeBody {
             &self.engine.policy.settings.bodies,
         );
         let mut share = lock(&self.share);
-        let share = share.get_or_insert_with(|| Share::new(budget, self.context.caller));
+        let share = share.get_or_insert_with(|| Box::new(Share::new(budget, self.context.caller)));
         share.poll_refused(cx, self.len, true, limits)
     }
 }

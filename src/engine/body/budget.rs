@@ -6,7 +6,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
 };
 
 use ahash::RandomState;
@@ -16,7 +16,7 @@ use crate::{
     policy::BodyLimits,
     refusal::RequestError,
     store::Subject,
-    sync::{Signal, lock},
+    sync::{lock, remember_task},
 };
 
 /// A complete body of up to this size is counted but never refused, so that a caller whose uploads
@@ -30,7 +30,11 @@ pub(crate) struct Budget {
     bytes: AtomicUsize,
 }
 
-type Holders = HashMap<Subject, Holder, RandomState>;
+#[derive(Default)]
+struct Holders {
+    by_caller: HashMap<Subject, Holder, RandomState>,
+    last_number: u64,
+}
 
 #[derive(Default)]
 struct Holder {
@@ -38,20 +42,21 @@ struct Holder {
     bytes: usize,
 }
 
+#[derive(Default)]
 struct HeldBody {
-    evicted: Arc<Signal>,
+    number: u64,
     bytes: usize,
     is_complete: bool,
+    /// The task to wake if the body must go.
+    task: Option<Waker>,
 }
 
 /// One body's part of the budget, which is given back when this drops.
 pub(crate) struct Share {
     budget: Arc<Budget>,
     caller: Subject,
-    /// It is raised when the body must go. It also tells this body from the caller's others.
-    evicted: Arc<Signal>,
-    /// What the budget was last told.
-    counted: Option<(usize, bool)>,
+    /// It gets one when it is first counted. If the budget has forgotten it since, the body must go.
+    number: Option<u64>,
 }
 
 impl Share {
@@ -59,8 +64,7 @@ impl Share {
         Self {
             budget: Arc::clone(budget),
             caller,
-            evicted: Arc::default(),
-            counted: None,
+            number: None,
         }
     }
 
@@ -72,87 +76,64 @@ impl Share {
         is_complete: bool,
         limits: &BodyLimits,
     ) -> Poll<RequestError> {
-        match self.grow(bytes, is_complete, limits) {
-            Ok(()) => self.evicted.poll(cx).map(|()| RequestError::Overloaded),
-            Err(error) => Poll::Ready(error),
+        let (budget, holders) = (&self.budget, &mut *lock(&self.budget.holders));
+        let holder = holders.by_caller.get(&self.caller);
+        let at = holder.and_then(|holder| holder.find(self.number?));
+        if self.number.is_some() && at.is_none() {
+            return Poll::Ready(RequestError::Overloaded);
         }
-    }
-
-    /// Grows the share to `bytes`. Each bound can be passed by one body, since it is only the other
-    /// bodies that are held against it.
-    fn grow(
-        &mut self,
-        bytes: usize,
-        is_complete: bool,
-        limits: &BodyLimits,
-    ) -> Result<(), RequestError> {
-        if self.counted == Some((bytes, is_complete)) {
-            return Ok(());
-        }
-        let before = self.counted.map_or(0, |(bytes, _)| bytes);
-        let may_refuse = bytes > ALWAYS_FITS || !is_complete;
-        let holders = &mut *lock(&self.budget.holders);
-
-        let held = holders.get(&self.caller);
-        if self.counted.is_some() && held.is_none_or(|holder| holder.find(&self.evicted).is_none())
-        {
-            return Err(RequestError::Overloaded);
-        }
-        if let Some(holder) = held.filter(|_| may_refuse) {
-            let unfinished = || {
-                holder
-                    .bodies
-                    .iter()
-                    .filter(|body| !body.is_complete)
-                    .count()
-            };
-            let is_another = self.counted.is_none() && !is_complete;
-            if (is_another && unfinished() >= limits.max_uploads_per_ip)
-                || holder.bytes - before >= limits.max_upload_bytes_per_ip
-            {
-                return Err(RequestError::TooManyUploads);
+        let known = holder.zip(at).map(|(holder, at)| &holder.bodies[at]);
+        let before = known.map_or(0, |body| body.bytes);
+        let has_grown =
+            known.is_none_or(|body| (body.bytes, body.is_complete) != (bytes, is_complete));
+        if has_grown && (bytes > ALWAYS_FITS || !is_complete) {
+            // Only the other bodies are held against a bound, so one body can pass it.
+            let others = holder.map_or(0, |holder| holder.bytes) - before;
+            let is_one_too_many = known.is_none()
+                && !is_complete
+                && holder.is_some_and(|holder| holder.unfinished() >= limits.max_uploads_per_ip);
+            if is_one_too_many || (holder.is_some() && others >= limits.max_upload_bytes_per_ip) {
+                return Poll::Ready(RequestError::TooManyUploads);
             }
-        }
-        let is_small =
-            held.map_or(0, |holder| holder.bytes) - before + bytes <= limits.small_upload_size;
-        while may_refuse
-            && !is_small
-            && self.budget.bytes.load(Relaxed) - before >= limits.max_upload_bytes
-        {
-            match self.budget.evict_largest(holders, self.caller, limits) {
-                Some(evicted) if evicted == self.caller => return Err(RequestError::Overloaded),
-                Some(_) => {}
-                None => break,
+            let is_small = others + bytes <= limits.small_upload_size;
+            while !is_small && budget.bytes.load(Relaxed) - before >= limits.max_upload_bytes {
+                match budget.evict_largest(holders, self.caller, limits) {
+                    Some(evicted) if evicted == self.caller => {
+                        return Poll::Ready(RequestError::Overloaded);
+                    }
+                    Some(_) => {}
+                    None => break,
+                }
             }
         }
 
-        let body = HeldBody {
-            evicted: Arc::clone(&self.evicted),
-            bytes,
-            is_complete,
-        };
-        let holder = holders.entry(self.caller).or_default();
-        match holder.find(&self.evicted) {
-            Some(at) => holder.bodies[at] = body,
-            None => holder.bodies.push(body),
-        }
+        let holder = holders.by_caller.entry(self.caller).or_default();
+        let at = at.unwrap_or_else(|| {
+            holders.last_number += 1;
+            holder.bodies.push(HeldBody {
+                number: *self.number.insert(holders.last_number),
+                ..HeldBody::default()
+            });
+            holder.bodies.len() - 1
+        });
+        let body = &mut holder.bodies[at];
+        (body.bytes, body.is_complete) = (bytes, is_complete);
+        remember_task(&mut body.task, cx);
         holder.bytes = holder.bytes - before + bytes;
-        let in_all = self.budget.bytes.load(Relaxed) - before + bytes;
-        self.budget.bytes.store(in_all, Relaxed);
-        self.counted = Some((bytes, is_complete));
-        Ok(())
+        budget.recount(before, bytes);
+        Poll::Pending
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
         let holders = &mut *lock(&self.budget.holders);
-        if let Entry::Occupied(mut holder) = holders.entry(self.caller)
-            && let Some(at) = holder.get().find(&self.evicted)
+        if let Entry::Occupied(mut holder) = holders.by_caller.entry(self.caller)
+            && let Some(at) = self.number.and_then(|number| holder.get().find(number))
         {
             let bytes = holder.get_mut().bodies.swap_remove(at).bytes;
             holder.get_mut().bytes -= bytes;
-            self.budget.bytes.fetch_sub(bytes, Relaxed);
+            self.budget.recount(bytes, 0);
             if holder.get().bodies.is_empty() {
                 holder.remove();
             }
@@ -161,10 +142,12 @@ impl Drop for Share {
 }
 
 impl Holder {
-    fn find(&self, signal: &Arc<Signal>) -> Option<usize> {
-        self.bodies
-            .iter()
-            .position(|body| Arc::ptr_eq(&body.evicted, signal))
+    fn find(&self, number: u64) -> Option<usize> {
+        self.bodies.iter().position(|body| body.number == number)
+    }
+
+    fn unfinished(&self) -> usize {
+        self.bodies.iter().filter(|body| !body.is_complete).count()
     }
 }
 
@@ -173,6 +156,12 @@ impl Budget {
     #[inline]
     pub(crate) fn has_room_for_all(&self, limits: &BodyLimits) -> bool {
         self.bytes.load(Relaxed) < limits.max_upload_bytes_per_ip.min(limits.max_upload_bytes)
+    }
+
+    /// The holders must be locked.
+    fn recount(&self, before: usize, after: usize) {
+        self.bytes
+            .store(self.bytes.load(Relaxed) - before + after, Relaxed);
     }
 
     /// Takes all its bodies from the caller who holds most, unless even that one holds little. Of
@@ -185,12 +174,14 @@ impl Budget {
         limits: &BodyLimits,
     ) -> Option<Subject> {
         let (&largest, _) = holders
+            .by_caller
             .iter()
             .filter(|(_, holder)| holder.bytes > limits.small_upload_size)
             .max_by_key(|&(&caller, holder)| (holder.bytes, caller != asks))?;
-        let holder = holders.remove(&largest)?;
-        self.bytes.fetch_sub(holder.bytes, Relaxed);
-        holder.bodies.iter().for_each(|body| body.evicted.raise());
+        let holder = holders.by_caller.remove(&largest)?;
+        self.recount(holder.bytes, 0);
+        let tasks = holder.bodies.into_iter().filter_map(|body| body.task);
+        tasks.for_each(Waker::wake);
         Some(largest)
     }
 }

@@ -142,8 +142,8 @@ impl<B> BodyReader<B> {
     }
 
     #[inline]
-    pub(crate) fn take_share(&mut self) -> Option<Share> {
-        self.bounds.take().map(|bounds| bounds.share)
+    pub(crate) fn take_share(&mut self) -> Option<Box<Share>> {
+        self.bounds.take().map(|bounds| Box::new(bounds.share))
     }
 
     #[inline(always)]

@@ -85,6 +85,15 @@ struct Detour {
     waiter: Option<Box<Waiter>>,
 }
 
+impl Detour {
+    /// Whether all that has happened is that a large body passed the screening.
+    fn has_only_passed(&self) -> bool {
+        matches!(self.screening, Some(Screening::Passed))
+            && self.error.is_none()
+            && self.waiter.is_none()
+    }
+}
+
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
     /// Takes steps until there is a verdict. Without a `task` to wake, it sets up no waiting. A
     /// request that waits for room moves to the `engine` of each reload.
@@ -239,7 +248,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             context: &self.context,
             body: Some(body),
         };
-        if read.is_ok() && !needs_share && self.detour.is_none() {
+        if read.is_ok()
+            && !needs_share
+            && self.detour.as_deref().is_none_or(Detour::has_only_passed)
+        {
             let mut receipt = Receipt::default();
             match admission.try_shortcut(
                 &mut self.permit,
