@@ -1,13 +1,13 @@
 //! Locks, signals, timers and tasks.
 
 use std::{
-    pin::Pin,
+    pin::{Pin, pin},
     sync::{Mutex, MutexGuard, PoisonError},
     task::{Context, Poll, Waker},
     time::Duration,
 };
 
-use tokio::{runtime::Handle, time::Sleep};
+use tokio::{runtime::Handle, task::unconstrained, time::Sleep};
 
 /// Locks even after another thread's panic, so that one request cannot fail all later ones.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -48,17 +48,32 @@ impl Signal {
 
 /// A tokio timer. Outside a tokio runtime it never goes off.
 #[derive(Debug)]
-pub(crate) struct Timer(Option<Pin<Box<Sleep>>>);
+pub(crate) struct Timer {
+    sleep: Option<Pin<Box<Sleep>>>,
+    /// The task that it will wake.
+    task: Option<Waker>,
+}
 
 impl Timer {
     pub(crate) fn after(time: Duration) -> Self {
-        Self(has_runtime().then(|| Box::pin(tokio::time::sleep(time))))
+        Self {
+            sleep: has_runtime().then(|| Box::pin(tokio::time::sleep(time))),
+            task: None,
+        }
     }
 
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.0
-            .as_mut()
-            .map_or(Poll::Pending, |sleep| sleep.as_mut().poll(cx))
+        let Some(sleep) = &mut self.sleep else {
+            return Poll::Pending;
+        };
+        // An upload asks at every frame, and each poll of a `Sleep` takes several atomic writes.
+        let task = self.task.as_ref();
+        if task.is_some_and(|task| task.will_wake(cx.waker())) && !sleep.is_elapsed() {
+            return Poll::Pending;
+        }
+        remember_task(&mut self.task, cx);
+        // In a task that has used up its turn, a plain poll would not start the timer.
+        pin!(unconstrained(sleep)).poll(cx)
     }
 }
 

@@ -212,6 +212,17 @@ async fn body_that_the_service_keeps_after_answering_still_counts() {
     assert_eq!(app.status(large()).await, 200);
 }
 
+#[tokio::test(start_paused = true)]
+async fn spent_callers_whole_body_evicts_nobody() {
+    let layer = policy(calls(1)).max_upload_bytes(1 << 20).build().unwrap();
+    App::behind(&layer).send(call("t")).await;
+    let app = App::new(layer.layer(service_fn(hung)));
+    let mut held = Box::pin(app.send(post(large_call(2 << 20)).by("1.1.1.1")));
+    assert!(poll!(&mut held).is_pending());
+    assert_eq!(app.status(post(large_call(1 << 20))).await, 429);
+    assert!(poll!(&mut held).is_pending());
+}
+
 /// Calls the service at once, and leaves its future unpolled.
 fn begin<S: Service<Request>>(service: &mut S, request: Request) -> Pin<Box<S::Future>> {
     let mut cx = Context::from_waker(std::task::Waker::noop());

@@ -6,26 +6,25 @@
 //! the next one, or stops. The service's `call` takes as many steps as it can at once, and only a
 //! request that must wait is boxed and polled for the rest.
 
+mod large;
 mod stops;
 
 use std::{
     borrow::Cow,
     ops::ControlFlow::{self, Break, Continue},
-    sync::{Arc, Mutex},
+    sync::Arc,
     task::{Context, Poll, Waker},
 };
 
 use bytes::Bytes;
 use http::{Method, Response, header::EXPECT, request::Parts};
 use http_body::Body;
-use smallvec::SmallVec;
 
 use super::{
     BodyWatch, BoxError, Engine, Forwarded, Permit,
     admission::Admission,
     body::BodyReader,
     context::{Access, RequestContext},
-    large_body::LargeBody,
     plan::{Plan, Planner, read_messages},
     report::Reporter,
     screen::{LARGE, Screening},
@@ -204,9 +203,13 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             .body
             .poll_frames(&mut cx, &engine.policy.settings.bodies)
         {
-            Poll::Ready(Ok(())) => self
-                .stop_if_screened_out(head, engine)
-                .map_continue(|()| Step::Plan),
+            Poll::Ready(Ok(())) => {
+                self.stop_if_screened_out(head, engine)?;
+                match self.must_meet_bounds(engine) {
+                    true => self.meet_bounds(head, engine),
+                    false => Continue(Step::Plan),
+                }
+            }
             Poll::Ready(Err(error)) => self.fail(head, engine, error),
             Poll::Pending => {
                 if self.body.progress.len() > LARGE && self.screening().is_none() {
@@ -240,18 +243,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             true => Ok(()),
             false => read_messages(scope, body, limits.max_batch, &mut messages),
         };
-        // A large body that the bounds could refuse must meet them before it pays.
-        let needs_share = len > limits.small_upload_size
-            && (self.body.has_share() || !engine.shared.budget.has_room_for_all(limits));
         let admission = Admission {
             engine,
             context: &self.context,
             body: Some(body),
         };
-        if read.is_ok()
-            && !needs_share
-            && self.detour.as_deref().is_none_or(Detour::has_only_passed)
-        {
+        if read.is_ok() && self.detour.as_deref().is_none_or(Detour::has_only_passed) {
             let mut receipt = Receipt::default();
             match admission.try_shortcut(
                 &mut self.permit,
@@ -288,9 +285,6 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             && self.context.transport.has_session
             && let Err(error) = admission.register(head, &mut self.plan.work)
         {
-            return self.fail(head, engine, error);
-        }
-        if needs_share && let Poll::Ready(error) = self.poll_bounds(Waker::noop(), true, engine) {
             return self.fail(head, engine, error);
         }
         Continue(Step::Acquire)
@@ -442,30 +436,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
     /// Gives the body for the inner service.
     #[inline(always)]
     pub(crate) fn forward(&mut self, engine: &Arc<Engine>) -> Forwarded<B> {
-        // A socket's buffer takes a small body at once.
-        let is_large = self.body.progress.len() > engine.policy.settings.bodies.small_upload_size;
-        let large = is_large.then(|| self.watch_large_body(engine));
+        let large = self.is_large(engine).then(|| self.watch_large_body(engine));
         self.body.forward(large)
-    }
-
-    #[inline(never)]
-    fn watch_large_body(&mut self, engine: &Arc<Engine>) -> Arc<LargeBody> {
-        let id = self.body.progress.held().and_then(|body| body.id());
-        let body = Arc::new(LargeBody {
-            id: SmallVec::from_slice(id.unwrap_or_default().as_bytes()),
-            engine: Arc::clone(engine),
-            context: self.context,
-            len: self.body.progress.len(),
-            share: Mutex::new(self.body.take_share()),
-            charges: self.plan.take_paid_charges(),
-            paid_at: self.paid_at,
-        });
-        let watch = Some(BodyWatch(Arc::downgrade(&body)));
-        match &mut self.permit {
-            Some(permit) => permit.extras().large_body = watch,
-            None => self.body_watch = watch,
-        }
-        body
     }
 }
 

@@ -1,0 +1,64 @@
+//! How a complete body that is large comes to count against the bounds on memory.
+
+use std::{
+    ops::ControlFlow::Continue,
+    sync::{Arc, Mutex},
+    task::{Poll, Waker},
+};
+
+use bytes::Bytes;
+use http::request::Parts;
+use http_body::Body;
+use smallvec::SmallVec;
+
+use super::{Flow, Step, Way};
+use crate::engine::{BodyWatch, BoxError, Engine, large_body::LargeBody, screen::LARGE};
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
+    /// A smaller body counts only while it waits, since a socket's buffer takes it at once.
+    #[inline(always)]
+    pub(super) fn is_large(&self, engine: &Engine) -> bool {
+        self.body.progress.len() > engine.policy.settings.bodies.small_upload_size
+    }
+
+    /// A body that came whole, while no bound could refuse it, is counted only once it has to wait.
+    #[inline(always)]
+    pub(super) fn must_meet_bounds(&self, engine: &Engine) -> bool {
+        let (budget, limits) = (&engine.shared.budget, &engine.policy.settings.bodies);
+        self.is_large(engine) && (self.body.has_share() || !budget.has_room_for_all(limits))
+    }
+
+    /// It screens first, so that a spent caller's body pushes out nobody else's.
+    #[inline(never)]
+    pub(super) fn meet_bounds(&mut self, head: &Parts, engine: &Arc<Engine>) -> Flow {
+        if self.body.progress.len() > LARGE && self.screening().is_none() {
+            self.screen(head, engine);
+            self.stop_if_screened_out(head, engine)?;
+        }
+        match self.poll_bounds(Waker::noop(), true, engine) {
+            Poll::Ready(error) => self.fail(head, engine, error),
+            Poll::Pending => Continue(Step::Plan),
+        }
+    }
+
+    /// Gives what the forwarded body must keep until it is taken.
+    #[inline(never)]
+    pub(super) fn watch_large_body(&mut self, engine: &Arc<Engine>) -> Arc<LargeBody> {
+        let id = self.body.progress.held().and_then(|body| body.id());
+        let body = Arc::new(LargeBody {
+            id: SmallVec::from_slice(id.unwrap_or_default().as_bytes()),
+            engine: Arc::clone(engine),
+            context: self.context,
+            len: self.body.progress.len(),
+            share: Mutex::new(self.body.take_share()),
+            charges: self.plan.take_paid_charges(),
+            paid_at: self.paid_at,
+        });
+        let watch = Some(BodyWatch(Arc::downgrade(&body)));
+        match &mut self.permit {
+            Some(permit) => permit.extras().large_body = watch,
+            None => self.body_watch = watch,
+        }
+        body
+    }
+}
