@@ -6,6 +6,7 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
+use arc_swap::Guard;
 use smallvec::SmallVec;
 
 use super::{
@@ -15,7 +16,6 @@ use crate::{refusal::RequestError, store::ChargeTime, sync::lock};
 
 /// Only the request's body keeps this alive, so the share ends when the body is taken.
 pub(crate) struct LargeBody {
-    pub(super) engine: Arc<Engine>,
     pub(super) context: RequestContext,
     pub(super) len: usize,
     /// A body that has waited for nothing has none yet. Most are taken before they need one.
@@ -28,11 +28,8 @@ pub(crate) struct LargeBody {
 }
 
 impl LargeBody {
-    fn poll_refused(&self, cx: &Context<'_>) -> Poll<RequestError> {
-        let (budget, limits) = (
-            &self.engine.shared.budget,
-            &self.engine.policy.settings.bodies,
-        );
+    fn poll_refused(&self, cx: &Context<'_>, engine: &Engine) -> Poll<RequestError> {
+        let (budget, limits) = (&engine.shared.budget, &engine.policy.settings.bodies);
         let mut share = lock(&self.share);
         let share = share.get_or_insert_with(|| Box::new(Share::new(budget, self.context.caller)));
         share.poll_refused(cx, self.len, true, limits)
@@ -40,22 +37,36 @@ impl LargeBody {
 }
 
 /// The response future's hold on its request's large body.
-pub(crate) struct BodyWatch(pub(super) Weak<LargeBody>);
+pub(crate) struct BodyWatch {
+    body: Weak<LargeBody>,
+    /// It starts as the guard that `call` loaded, which spares most requests a reference count.
+    engine: Guard<Arc<Engine>>,
+}
 
 impl BodyWatch {
-    /// Counts the body while the inner service keeps it waiting. It is ready, with the answer to
-    /// give, if the body may be held no longer.
-    pub(crate) fn poll_abort(&self, cx: &Context<'_>) -> Poll<Answer> {
-        let Some(body) = self.0.upgrade() else {
+    #[inline]
+    pub(crate) fn new(body: Weak<LargeBody>, engine: Guard<Arc<Engine>>) -> Self {
+        Self { body, engine }
+    }
+
+    /// Counts the body while the inner service keeps it waiting, and ends the watch once it is taken.
+    /// It is ready, with the answer to give, if the body may be held no longer.
+    pub(crate) fn poll_abort(watch: &mut Option<Self>, cx: &Context<'_>) -> Poll<Answer> {
+        let Some((body, watch)) = watch
+            .as_ref()
+            .and_then(|it| it.body.upgrade())
+            .zip(watch.as_mut())
+        else {
+            *watch = None;
             return Poll::Pending;
         };
-        let LargeBody {
-            engine, context, ..
-        } = &*body;
-        let error = ready!(body.poll_refused(cx));
+        // A thread has only a few cheap guards, so one that waits becomes an ordinary reference.
+        watch.engine = Guard::from_inner(Arc::clone(&watch.engine));
+        let engine = &**watch.engine;
+        let error = ready!(body.poll_refused(cx, engine));
         if !error.is_callers_fault() {
-            engine.refund_whole(context, &body.charges, body.paid_at);
-            let report = &engine.scope(context).report;
+            engine.refund_whole(&body.context, &body.charges, body.paid_at);
+            let report = &engine.scope(&body.context).report;
             report.log_unavailable(&error, engine.now());
         }
         let id = str::from_utf8(&body.id).ok().filter(|id| !id.is_empty());
@@ -67,8 +78,8 @@ impl BodyWatch {
 impl Drop for BodyWatch {
     #[inline]
     fn drop(&mut self) {
-        if let Some(body) = self.0.upgrade() {
-            _ = body.poll_refused(&Context::from_waker(Waker::noop()));
+        if let Some(body) = self.body.upgrade() {
+            _ = body.poll_refused(&Context::from_waker(Waker::noop()), &self.engine);
         }
     }
 }

@@ -8,6 +8,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use arc_swap::Guard;
 use bytes::Bytes;
 use http::{Request, Response, request::Parts};
 use http_body::Body;
@@ -134,7 +135,9 @@ where
             self.set(Self::running(
                 inner.call(Request::from_parts(head, body)),
                 way.permit.take(),
-                way.body_watch.take(),
+                way.unwatched_body
+                    .take()
+                    .map(|body| BodyWatch::new(body, Guard::from_inner(engine.into_owned()))),
             ));
         }
         Poll::Ready(Ok(()))
@@ -159,7 +162,7 @@ where
                 Poll::Ready(result) => {
                     return Poll::Ready(result.map(|response| response.map(ResponseBody::forward)));
                 }
-                Poll::Pending => watch.as_ref().map(|watch| watch.poll_abort(cx)),
+                Poll::Pending => Some(BodyWatch::poll_abort(watch, cx)),
             },
             StateProjection::Followed { followed } => {
                 let (future, permit) = followed.parts();

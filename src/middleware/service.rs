@@ -11,7 +11,7 @@ use http_body::Body;
 use tower::{BoxError, Service};
 
 use super::{Handle, RequestBody, ResponseBody, ResponseFuture, future::Waiting};
-use crate::engine::{Forwarded, Way};
+use crate::engine::{BodyWatch, Forwarded, Way};
 
 /// A service behind a [`McpRateLimitLayer`](crate::McpRateLimitLayer).
 ///
@@ -51,7 +51,11 @@ where
             Poll::Ready(Ok(())) => {
                 let body = RequestBody(way.forward(&engine));
                 let future = self.inner.call(Request::from_parts(head, body));
-                return ResponseFuture::running(future, way.permit.take(), way.body_watch.take());
+                let watch = way
+                    .unwatched_body
+                    .take()
+                    .map(|body| BodyWatch::new(body, engine));
+                return ResponseFuture::running(future, way.permit.take(), watch);
             }
             Poll::Ready(Err(answer)) => Some(answer),
             Poll::Pending => None,

@@ -8,7 +8,7 @@ use std::{
 
 use super::Permit;
 use crate::{
-    engine::{Answer, report::late_answer, settlement::End},
+    engine::{Answer, BodyWatch, report::late_answer, settlement::End},
     refusal::RequestError,
     sync::{Timer, spawn},
 };
@@ -20,8 +20,8 @@ const CANCELLING_TIME: Duration = Duration::from_secs(1);
 impl Permit {
     /// Is ready, with the answer to give, if the inner service's response must be waited for no longer.
     pub(crate) fn poll_abort(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
-        if let Some(body) = self.extras.as_ref().and_then(|it| it.large_body.as_ref())
-            && let Poll::Ready(answer) = body.poll_abort(cx)
+        if let Some(extras) = &mut self.extras
+            && let Poll::Ready(answer) = BodyWatch::poll_abort(&mut extras.large_body, cx)
         {
             return Poll::Ready(answer);
         }

@@ -6,6 +6,7 @@ use std::{
     task::{Poll, Waker},
 };
 
+use arc_swap::Guard;
 use bytes::Bytes;
 use http::request::Parts;
 use http_body::Body;
@@ -47,17 +48,19 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
         let id = self.body.progress.held().and_then(|body| body.id());
         let body = Arc::new(LargeBody {
             id: SmallVec::from_slice(id.unwrap_or_default().as_bytes()),
-            engine: Arc::clone(engine),
             context: self.context,
             len: self.body.progress.len(),
             share: Mutex::new(self.body.take_share()),
             charges: self.plan.take_paid_charges(),
             paid_at: self.paid_at,
         });
-        let watch = Some(BodyWatch(Arc::downgrade(&body)));
+        let watched = Arc::downgrade(&body);
         match &mut self.permit {
-            Some(permit) => permit.extras().large_body = watch,
-            None => self.body_watch = watch,
+            Some(permit) => {
+                let engine = Guard::from_inner(Arc::clone(engine));
+                permit.extras().large_body = Some(BodyWatch::new(watched, engine));
+            }
+            None => self.unwatched_body = Some(watched),
         }
         body
     }

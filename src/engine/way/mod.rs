@@ -12,7 +12,7 @@ mod stops;
 use std::{
     borrow::Cow,
     ops::ControlFlow::{self, Break, Continue},
-    sync::Arc,
+    sync::{Arc, Weak},
     task::{Context, Poll, Waker},
 };
 
@@ -21,10 +21,11 @@ use http::{Method, Response, header::EXPECT, request::Parts};
 use http_body::Body;
 
 use super::{
-    BodyWatch, BoxError, Engine, Forwarded, Permit,
+    BoxError, Engine, Forwarded, Permit,
     admission::Admission,
     body::BodyReader,
     context::{Access, RequestContext},
+    large_body::LargeBody,
     plan::{Plan, Planner, read_messages},
     report::Reporter,
     screen::{LARGE, Screening},
@@ -67,8 +68,8 @@ pub(crate) struct Way<B> {
     paid_at: ChargeTime,
     /// What the request holds once it has been admitted, if anything.
     pub(crate) permit: Option<Permit>,
-    /// Watches a large body that has been forwarded, unless the permit does.
-    pub(crate) body_watch: Option<BodyWatch>,
+    /// A large body that has been forwarded, unless the permit watches it.
+    pub(crate) unwatched_body: Option<Weak<LargeBody>>,
     detour: Option<Box<Detour>>,
 }
 
@@ -451,7 +452,7 @@ impl<B> Way<B> {
             plan: Plan::empty(),
             paid_at: ChargeTime::default(),
             permit: None,
-            body_watch: None,
+            unwatched_body: None,
             detour: None,
         }
     }
