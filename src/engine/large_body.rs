@@ -7,10 +7,13 @@ use std::{
 };
 
 use arc_swap::Guard;
-use smallvec::SmallVec;
 
 use super::{
-    Answer, Engine, body::Share, context::RequestContext, plan::PaidCharges, report::late_answer,
+    Answer, Engine,
+    body::{KeptId, Share},
+    context::RequestContext,
+    plan::PaidCharges,
+    report::late_answer,
 };
 use crate::{refusal::RequestError, store::ChargeTime, sync::lock};
 
@@ -23,8 +26,7 @@ pub(crate) struct LargeBody {
     /// What is refunded if the body must go to make room for others.
     pub(super) charges: PaidCharges,
     pub(super) paid_at: ChargeTime,
-    /// The request's id as JSON, or nothing.
-    pub(super) id: SmallVec<[u8; 16]>,
+    pub(super) id: KeptId,
 }
 
 impl LargeBody {
@@ -69,8 +71,7 @@ impl BodyWatch {
             let report = &engine.scope(&body.context).report;
             report.log_unavailable(&error, engine.now());
         }
-        let id = str::from_utf8(&body.id).ok().filter(|id| !id.is_empty());
-        Poll::Ready(late_answer(engine, &error, id))
+        Poll::Ready(late_answer(engine, &error, body.id.get()))
     }
 }
 

@@ -12,7 +12,10 @@ pub(super) use self::{
     ends::Ends,
     reader::{BodyReader, Progress},
 };
-pub(crate) use self::{budget::Share, received::Received};
+pub(crate) use self::{
+    budget::Share,
+    received::{KeptId, Received},
+};
 use super::large_body::LargeBody;
 
 /// A body on its way to the inner service.

@@ -30,6 +30,22 @@ struct More {
     trailers: Option<HeaderMap>,
 }
 
+/// A body's id, kept for after the body has been forwarded.
+pub(crate) enum KeptId {
+    /// The body's only frame, which is cheaper to share than to read.
+    InFrame(Received),
+    Read(Option<Box<str>>),
+}
+
+impl KeptId {
+    pub(crate) fn get(&self) -> Option<&str> {
+        match self {
+            Self::InFrame(body) => body.id(),
+            Self::Read(id) => id.as_deref(),
+        }
+    }
+}
+
 impl Received {
     #[inline]
     pub(crate) fn len(&self) -> usize {
@@ -118,6 +134,17 @@ impl Received {
         }
         let (start, end) = self.ends();
         Message::from_ends(start, end).id()
+    }
+
+    #[inline]
+    pub(crate) fn keep_id(&self) -> KeptId {
+        match self.more {
+            Some(_) => KeptId::Read(self.id().map(Box::from)),
+            None => KeptId::InFrame(Self {
+                first: self.first.clone(),
+                more: None,
+            }),
+        }
     }
 
     /// Keeps one copy of a body that was joined.

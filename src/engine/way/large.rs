@@ -10,10 +10,14 @@ use arc_swap::Guard;
 use bytes::Bytes;
 use http::request::Parts;
 use http_body::Body;
-use smallvec::SmallVec;
 
 use super::{Flow, Step, Way};
-use crate::engine::{BodyWatch, BoxError, Engine, large_body::LargeBody, screen::LARGE};
+use crate::engine::{
+    BodyWatch, BoxError, Engine,
+    body::{KeptId, Received},
+    large_body::LargeBody,
+    screen::LARGE,
+};
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
     /// A smaller body counts only while it waits, since a socket's buffer takes it at once.
@@ -45,9 +49,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
     /// Gives what the forwarded body must keep until it is taken.
     #[inline(never)]
     pub(super) fn watch_large_body(&mut self, engine: &Arc<Engine>) -> Arc<LargeBody> {
-        let id = self.body.progress.held().and_then(|body| body.id());
+        let held = self.body.progress.held();
         let body = Arc::new(LargeBody {
-            id: SmallVec::from_slice(id.unwrap_or_default().as_bytes()),
+            id: held.map_or(KeptId::Read(None), Received::keep_id),
             context: self.context,
             len: self.body.progress.len(),
             share: Mutex::new(self.body.take_share()),
