@@ -54,11 +54,8 @@ impl BodyWatch {
     /// Counts the body while the inner service keeps it waiting, and ends the watch once it is taken.
     /// It is ready, with the answer to give, if the body may be held no longer.
     pub(crate) fn poll_abort(watch: &mut Option<Self>, cx: &Context<'_>) -> Poll<Answer> {
-        let Some((body, watch)) = watch
-            .as_ref()
-            .and_then(|it| it.body.upgrade())
-            .zip(watch.as_mut())
-        else {
+        let body = watch.as_ref().and_then(|watch| watch.body.upgrade());
+        let (Some(body), Some(watch)) = (body, watch.as_mut()) else {
             *watch = None;
             return Poll::Pending;
         };

@@ -29,6 +29,7 @@ pub(super) enum Shortcut {
 }
 
 impl Admission<'_> {
+    /// `receipt` must be empty.
     #[inline(always)]
     pub(super) fn try_shortcut(
         &self,
@@ -84,7 +85,8 @@ impl Admission<'_> {
         Some((traffic, scope.index.find_fixed(traffic, message)?))
     }
 
-    /// A request that lacks room only under a shadow rule, or that could wait, is not sure to be refused.
+    /// It is not sure if the request could wait, lacks room only under a shadow rule, or has no
+    /// counters yet.
     #[inline(never)]
     fn refuse_if_sure(&self, plan: &mut Plan, id: FixedId, receipt: &Receipt) -> Shortcut {
         let (engine, context) = (self.engine, self.context);

@@ -67,17 +67,29 @@ where
         }
     }
 
+    /// For a request that the layer has nothing to do with.
     #[inline(always)]
-    pub(super) fn running(
-        future: S::Future,
-        permit: Option<Permit>,
-        watch: Option<BodyWatch>,
-    ) -> Self {
-        let state = match permit {
-            Some(_) => State::Followed {
-                followed: followed::future(future, permit),
+    pub(super) fn untouched(future: S::Future) -> Self {
+        Self {
+            state: State::Running {
+                future,
+                watch: None,
             },
-            None => State::Running { future, watch },
+        }
+    }
+
+    /// For a request that has been forwarded. It takes over what the way holds for it.
+    #[inline(always)]
+    pub(super) fn running(future: S::Future, way: &mut Way<B>, engine: Guard<Arc<Engine>>) -> Self {
+        let state = match way.permit {
+            Some(_) => State::Followed {
+                followed: followed::future(future, way.permit.take()),
+            },
+            None => {
+                let body = way.unwatched_body.take();
+                let watch = body.map(|body| BodyWatch::new(body, engine));
+                State::Running { future, watch }
+            }
         };
         Self { state }
     }
@@ -132,12 +144,11 @@ where
                 ..
             } = *waiting;
             let body = RequestBody(way.forward(&engine));
+            let future = inner.call(Request::from_parts(head, body));
             self.set(Self::running(
-                inner.call(Request::from_parts(head, body)),
-                way.permit.take(),
-                way.unwatched_body
-                    .take()
-                    .map(|body| BodyWatch::new(body, Guard::from_inner(engine.into_owned()))),
+                future,
+                &mut way,
+                Guard::from_inner(engine.into_owned()),
             ));
         }
         Poll::Ready(Ok(()))
@@ -162,7 +173,7 @@ where
                 Poll::Ready(result) => {
                     return Poll::Ready(result.map(|response| response.map(ResponseBody::forward)));
                 }
-                Poll::Pending => Some(BodyWatch::poll_abort(watch, cx)),
+                Poll::Pending => ready!(BodyWatch::poll_abort(watch, cx)),
             },
             StateProjection::Followed { followed } => {
                 let (future, permit) = followed.parts();
@@ -174,7 +185,16 @@ where
                         permit.take().into_iter().for_each(Permit::fail);
                         return Poll::Ready(Err(error));
                     }
-                    Poll::Pending => permit.as_mut().map(|permit| permit.poll_abort(cx)),
+                    Poll::Pending => {
+                        let answer = ready!(
+                            permit
+                                .as_mut()
+                                .map_or(Poll::Pending, |it| it.poll_abort(cx))
+                        );
+                        // Without a permit, the response is not seen out.
+                        *permit = None;
+                        answer
+                    }
                 }
             }
             StateProjection::Answered { answer } if answer.is_some() => {
@@ -182,16 +202,10 @@ where
             }
             _ => panic!("a future must not be polled after it is ready"),
         };
-        let answer = ready!(answer.unwrap_or(Poll::Pending));
         // This drops the inner future, and with it the request's body.
-        if let OwnedState::Followed { mut followed } = self
-            .project()
-            .state
-            .project_replace(State::Answered { answer: None })
-        {
-            // Nothing is left to see out.
-            *followed.parts().1 = None;
-        }
+        self.set(Self {
+            state: State::Answered { answer: None },
+        });
         Poll::Ready(Ok(answer.map(ResponseBody::own)))
     }
 }

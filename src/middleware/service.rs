@@ -11,7 +11,7 @@ use http_body::Body;
 use tower::{BoxError, Service};
 
 use super::{Handle, RequestBody, ResponseBody, ResponseFuture, future::Waiting};
-use crate::engine::{BodyWatch, Forwarded, Way};
+use crate::engine::{Forwarded, Way};
 
 /// A service behind a [`McpRateLimitLayer`](crate::McpRateLimitLayer).
 ///
@@ -43,7 +43,7 @@ where
         let engine = self.handle.engine();
         let Some(route) = engine.route(&request) else {
             let request = request.map(|body| RequestBody(Forwarded::Untouched(body)));
-            return ResponseFuture::running(self.inner.call(request), None, None);
+            return ResponseFuture::untouched(self.inner.call(request));
         };
         let (mut head, body) = request.into_parts();
         let mut way = Way::new(&engine, route, &head, body);
@@ -51,11 +51,7 @@ where
             Poll::Ready(Ok(())) => {
                 let body = RequestBody(way.forward(&engine));
                 let future = self.inner.call(Request::from_parts(head, body));
-                let watch = way
-                    .unwatched_body
-                    .take()
-                    .map(|body| BodyWatch::new(body, engine));
-                return ResponseFuture::running(future, way.permit.take(), watch);
+                return ResponseFuture::running(future, &mut way, engine);
             }
             Poll::Ready(Err(answer)) => Some(answer),
             Poll::Pending => None,

@@ -17,7 +17,7 @@ use crate::{
 pub(super) struct ResponseWatch {
     /// Whether the body is needed, to see how the call or resumed ones end.
     is_wanted: bool,
-    /// `None` unless the body is being read, which ends with the call's last answer.
+    /// `None` while the body is not read, or once nothing in it matters any more.
     format: Option<Format>,
     /// Whether the body has brought all the call's answers, so that nothing is left to settle.
     pub(super) is_answered: bool,
@@ -123,10 +123,12 @@ impl Permit {
         if let Some(call) = &mut self.call {
             self.response.is_answered |= Call::answer(&mut call.0, ending);
         }
-        match self.extras.as_ref().map(|extras| &extras.resumed_calls) {
-            Some(calls) => calls.iter().for_each(|call| call.answer_elsewhere(ending)),
-            None if self.response.is_answered => self.response.format = None,
-            None => {}
+        let resumed = self.extras.as_ref().map_or(&[][..], |it| &it.resumed_calls);
+        resumed
+            .iter()
+            .for_each(|call| call.answer_elsewhere(ending));
+        if self.response.is_answered && resumed.is_empty() {
+            self.response.format = None;
         }
     }
 

@@ -160,8 +160,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             }
             return Continue(Step::Plan);
         }
-        // One pass over a request's few headers costs less than looking each up.
         let mut has_expect = false;
+        // One pass over a request's few headers costs less than looking each up.
         for (name, line) in &head.headers {
             has_expect |= matches!(*name, EXPECT);
             if let Err(cause) = check_encoding(name, line) {
@@ -249,6 +249,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             context: &self.context,
             body: Some(body),
         };
+        // Most requests owe charges that the policy already holds, and are decided here and now.
         if read.is_ok() && self.detour.as_deref().is_none_or(Detour::has_only_passed) {
             let mut receipt = Receipt::default();
             match admission.try_shortcut(

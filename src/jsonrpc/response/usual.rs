@@ -59,7 +59,7 @@ impl<'a> UsualResult<'a> {
     fn read_members(&mut self, cursor: &mut Cursor<'a>) -> Option<()> {
         loop {
             if cursor.eat(br#""content":["#) {
-                // rmcp, Python and TypeScript put a block's type first, and `json!` its text.
+                // The SDKs put a block's type first, and a sorted map puts its text first.
                 let is_text =
                     cursor.eat(br#"{"type":"text","text":""#) || cursor.eat(br#"{"text":""#);
                 if is_text {
