@@ -14,16 +14,52 @@ fn is_special(byte: u8) -> bool {
     (byte ^ 2 <= b' ') | (byte == b'\\')
 }
 
-/// How many bytes come before the first special one, if there is one.
+/// Subtracting sets the top bit of the first ASCII byte that is below the limit.
 #[inline(always)]
-fn plain_len(word: [u8; 8]) -> Option<usize> {
+fn mark_below(bytes: u64, limit: u64) -> u64 {
+    bytes.wrapping_sub(EACH_BYTE * limit)
+}
+
+/// How many bytes come before the first special one, if there is one. Without `BACKSLASHES`, those
+/// are passed by.
+#[inline(always)]
+fn plain_len<const BACKSLASHES: bool>(word: [u8; 8]) -> Option<usize> {
     let word = u64::from_le_bytes(word);
-    // Subtracting sets the top bit of the first ASCII byte that is below the limit.
-    let below = |bytes: u64, limit: u64| bytes.wrapping_sub(EACH_BYTE * limit);
-    let quote_or_control = below(word ^ (EACH_BYTE * 2), 0x21);
-    let backslash = below(word ^ (EACH_BYTE * u64::from(b'\\')), 1);
-    let marks = (quote_or_control | backslash) & !word & (EACH_BYTE * 0x80);
+    let mut marks = mark_below(word ^ (EACH_BYTE * 2), 0x21);
+    if BACKSLASHES {
+        marks |= mark_below(word ^ (EACH_BYTE * u64::from(b'\\')), 1);
+    }
+    marks &= !word & (EACH_BYTE * 0x80);
     (marks != 0).then(|| marks.trailing_zeros() as usize / 8)
+}
+
+/// Whether the byte after `text` is escaped.
+#[inline(always)]
+pub(super) fn ends_in_escape(text: &[u8]) -> bool {
+    match text {
+        [.., b'\\', b'\\'] => {
+            let backslashes = text.iter().rev().take_while(|&&byte| byte == b'\\');
+            backslashes.count() % 2 == 1
+        }
+        _ => text.ends_with(b"\\"),
+    }
+}
+
+/// Skips the rest of a string, without checking its escapes. For a short one that is the fastest way.
+/// `None` if it holds a control character, or ends within the last few bytes of `text`.
+#[inline(always)]
+pub(super) fn skip_short_string(text: &[u8]) -> Option<&[u8]> {
+    let mut at = 0;
+    loop {
+        let Some(len) = plain_len::<false>(*text.get(at..)?.first_chunk()?) else {
+            at += 8;
+            continue;
+        };
+        match text.split_at(at + len) {
+            (before, [b'"', ..]) if ends_in_escape(before) => at += len + 1,
+            (_, rest) => return rest.strip_prefix(b"\""),
+        }
+    }
 }
 
 /// Skips text up to the next special byte.
@@ -34,7 +70,7 @@ pub(super) fn skip_plain_text(mut text: &[u8]) -> &[u8] {
         let Some((word, rest)) = text.split_first_chunk() else {
             return skip_plain_bytes(text);
         };
-        if let Some(len) = plain_len(*word) {
+        if let Some(len) = plain_len::<true>(*word) {
             return &text[len..];
         }
         text = rest;
@@ -50,7 +86,7 @@ fn skip_plain_blocks(mut text: &[u8]) -> &[u8] {
         text = rest;
     }
     while let Some((word, rest)) = text.split_first_chunk() {
-        if let Some(len) = plain_len(*word) {
+        if let Some(len) = plain_len::<true>(*word) {
             return &text[len..];
         }
         text = rest;

@@ -1,6 +1,6 @@
 //! Splits JSON that arrives in pieces into tokens. It does not check the syntax.
 
-use crate::jsonrpc::strings::{BLOCK, any_in_block, skip_plain_text};
+use crate::jsonrpc::strings::{BLOCK, any_in_block, ends_in_escape, skip_plain_text};
 
 /// Room for an id of 256 bytes in which the server has escaped every character.
 pub(super) const LONGEST_TOKEN: usize = 2048;
@@ -17,7 +17,7 @@ pub(super) enum Token<'a> {
 
 /// The token that the last piece ended in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Unfinished {
+enum Unfinished {
     #[default]
     Nothing,
     String,
@@ -161,7 +161,7 @@ fn skip_word(bytes: &[u8]) -> Result<&[u8], Unfinished> {
 
 /// Skips to the end of a string. The first byte of `text` is not escaped.
 #[inline(always)]
-pub(super) fn skip_string(text: &[u8]) -> Result<&[u8], Unfinished> {
+fn skip_string(text: &[u8]) -> Result<&[u8], Unfinished> {
     match skip_plain_text(text) {
         [b'"', rest @ ..] => Ok(rest),
         rest => skip_escaped_string(rest),
@@ -171,10 +171,6 @@ pub(super) fn skip_string(text: &[u8]) -> Result<&[u8], Unfinished> {
 /// Looks only at quotes, and at the backslashes just before them.
 #[inline(never)]
 fn skip_escaped_string(text: &[u8]) -> Result<&[u8], Unfinished> {
-    let ends_in_escape = |text: &[u8]| {
-        let backslashes = text.iter().rev().take_while(|&&byte| byte == b'\\');
-        backslashes.count() % 2 == 1
-    };
     let mut from = 0;
     while let Some(quote) = memchr::memchr(b'"', &text[from..]).map(|at| from + at) {
         if !ends_in_escape(&text[..quote]) {

@@ -4,9 +4,9 @@
 
 use super::{
     Cost, Ending, EndingKind,
-    tokens::{LONGEST_TOKEN, Tokenizer, skip_string},
+    tokens::{LONGEST_TOKEN, Tokenizer},
 };
-use crate::jsonrpc::{cursor::Cursor, number};
+use crate::jsonrpc::{cursor::Cursor, number, strings::skip_short_string};
 
 pub(crate) struct UsualResult<'a> {
     id: Option<&'a [u8]>,
@@ -22,13 +22,17 @@ impl<'a> UsualResult<'a> {
         if bytes.len() > LONGEST_TOKEN {
             return None;
         }
-        let mut cursor = Cursor::new(if is_event { data_of(bytes)? } else { bytes });
+        let mut cursor = Cursor::new(bytes);
+        if is_event {
+            _ = cursor.eat(b"event: message\n") || cursor.eat(b"event: message\r\n");
+            cursor.take(b"data:")?;
+        }
         let mut result = Self {
             id: None,
             kind: EndingKind::Success,
             cost: None,
         };
-        cursor.peek();
+        cursor.eat(b" ");
         if cursor.eat(br#"{"jsonrpc":"2.0","id":"#) {
             result.id = Some(cursor.digits()?);
             cursor.take(br#","result":{"#)?;
@@ -42,7 +46,11 @@ impl<'a> UsualResult<'a> {
             result.id = Some(cursor.digits()?);
         }
         cursor.take(b"}")?;
-        cursor.peek().is_none().then_some(result)
+        let is_whole = match is_event {
+            true => matches!(cursor.rest(), b"\n\n" | b"\r\n\r\n"),
+            false => cursor.peek().is_none(),
+        };
+        is_whole.then_some(result)
     }
 
     #[inline]
@@ -63,7 +71,7 @@ impl<'a> UsualResult<'a> {
                 let is_text =
                     cursor.eat(br#"{"type":"text","text":""#) || cursor.eat(br#"{"text":""#);
                 if is_text {
-                    *cursor = Cursor::new(skip_string(cursor.rest()).ok()?);
+                    *cursor = Cursor::new(skip_short_string(cursor.rest())?);
                     cursor.eat(br#","type":"text""#);
                 }
                 if !(is_text && cursor.eat(b"}]")) {
@@ -88,18 +96,13 @@ impl<'a> UsualResult<'a> {
     }
 }
 
+/// `None` also if they span lines, since in an event a later line need not be data.
 fn skip_containers(cursor: &mut Cursor<'_>, mut depth: u64) -> Option<()> {
-    *cursor = Cursor::new(Tokenizer::default().skip_containers(cursor.rest(), &mut depth)?);
-    Some(())
-}
-
-/// The data of an event that has one line of it, and no id.
-#[inline(always)]
-fn data_of(event: &[u8]) -> Option<&[u8]> {
-    let mut cursor = Cursor::new(event);
-    _ = cursor.eat(b"event: message\n") || cursor.eat(b"event: message\r\n");
-    cursor.take(b"data:")?;
-    let rest = cursor.rest();
-    let (data, end) = rest.split_at(memchr::memchr2(b'\r', b'\n', rest)?);
-    matches!(end, b"\n\n" | b"\r\n\r\n").then_some(data)
+    let bytes = cursor.rest();
+    let rest = Tokenizer::default().skip_containers(bytes, &mut depth)?;
+    *cursor = Cursor::new(rest);
+    let skipped = &bytes[..bytes.len() - rest.len()];
+    memchr::memchr2(b'\r', b'\n', skipped)
+        .is_none()
+        .then_some(())
 }
