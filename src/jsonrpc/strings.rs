@@ -45,11 +45,30 @@ pub(super) fn ends_in_escape(text: &[u8]) -> bool {
     }
 }
 
+/// Whether each quote after the first two bytes follows exactly one backslash.
+#[inline(always)]
+pub(super) fn has_only_escaped_quotes(bytes: &[u8; BLOCK + 2]) -> bool {
+    !any_in_block(|at| (bytes[at + 2] == b'"') & ((bytes[at + 1] != b'\\') | (bytes[at] == b'\\')))
+}
+
 /// Skips the rest of a string, without checking its escapes. For a short one that is the fastest way.
 /// `None` if it holds a control character, or ends within the last few bytes of `text`.
 #[inline(always)]
 pub(super) fn skip_short_string(text: &[u8]) -> Option<&[u8]> {
     let mut at = 0;
+    // A block is read together with the two bytes before it.
+    if text
+        .get(..2)?
+        .iter()
+        .all(|&byte| byte >= b' ' && byte != b'"')
+    {
+        at = 2;
+        while let Some(block) = text[at - 2..].first_chunk()
+            && has_only_escaped_quotes(block) & !any_in_block(|at| block[at + 2] < b' ')
+        {
+            at += BLOCK;
+        }
+    }
     loop {
         let Some(len) = plain_len::<false>(*text.get(at..)?.first_chunk()?) else {
             at += 8;
@@ -224,6 +243,11 @@ mod tests {
             let end = values.next().unwrap().ok().map(|_| values.byte_offset());
             let rest = skip_string(&json.as_bytes()[1..]);
             assert_eq!(rest.map(|rest| json.len() - rest.len()), end, "{json}");
+            if let Some(rest) = rest {
+                let padded = format!("{}        ", &json[1..]);
+                let short = skip_short_string(padded.as_bytes());
+                assert_eq!(short.map(<[u8]>::len), Some(rest.len() + 8), "{json}");
+            }
             valid += usize::from(end.is_some());
         }
         assert!((2_000..8_000).contains(&valid), "{valid}");

@@ -1,6 +1,6 @@
 //! Splits JSON that arrives in pieces into tokens. It does not check the syntax.
 
-use crate::jsonrpc::strings::{BLOCK, any_in_block, ends_in_escape, skip_plain_text};
+use crate::jsonrpc::strings::{BLOCK, ends_in_escape, has_only_escaped_quotes, skip_plain_text};
 
 /// Room for an id of 256 bytes in which the server has escaped every character.
 pub(super) const LONGEST_TOKEN: usize = 2048;
@@ -190,10 +190,4 @@ fn skip_escaped_string(text: &[u8]) -> Result<&[u8], Unfinished> {
     } else {
         Unfinished::String
     })
-}
-
-/// Whether each quote after the first two bytes follows exactly one backslash.
-#[inline(always)]
-fn has_only_escaped_quotes(bytes: &[u8; BLOCK + 2]) -> bool {
-    !any_in_block(|at| (bytes[at + 2] == b'"') & ((bytes[at + 1] != b'\\') | (bytes[at] == b'\\')))
 }
