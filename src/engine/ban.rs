@@ -51,11 +51,7 @@ impl Engine {
         // The ban is checked with the count, so that a refusal during a ban is not counted.
         let mut count = charges.with([ban_charge(scope, context.caller, ban_is_shadow)]);
         let tier = self.tier(context, head);
-        let writer = ChargeWriter {
-            engine: self,
-            scope,
-            overrides: head.extensions.get(),
-        };
+        let writer = ChargeWriter::new(self, scope, head.extensions.get());
         let entry = &scope.rules[BuiltIn::Ban as usize];
         writer.windows(
             &mut count,

@@ -1,5 +1,7 @@
 //! From rules and subjects to charges. Requests and the handle both go through here.
 
+use std::cell::OnceCell;
+
 use smallvec::SmallVec;
 
 use super::{Engine, context::RequestContext};
@@ -12,12 +14,33 @@ use crate::{
 
 /// Adds one caller's charges in one scope to a list.
 pub(super) struct ChargeWriter<'a> {
-    pub(super) engine: &'a Engine,
-    pub(super) scope: &'a Scope,
-    pub(super) overrides: Option<&'a QuotaOverrides>,
+    engine: &'a Engine,
+    scope: &'a Scope,
+    overrides: Option<&'a QuotaOverrides>,
+    now: OnceCell<u64>,
 }
 
-impl ChargeWriter<'_> {
+impl<'a> ChargeWriter<'a> {
+    #[inline]
+    pub(super) fn new(
+        engine: &'a Engine,
+        scope: &'a Scope,
+        overrides: Option<&'a QuotaOverrides>,
+    ) -> Self {
+        Self {
+            engine,
+            scope,
+            overrides,
+            now: OnceCell::new(),
+        }
+    }
+
+    /// The time of the charges. The clock is read at most once.
+    #[inline]
+    pub(super) fn now(&self) -> u64 {
+        *self.now.get_or_init(|| self.engine.now())
+    }
+
     /// Adds what one message owes a rule. Only in a batch `may_repeat` a counter of an earlier one.
     #[inline(always)]
     pub(super) fn message(
@@ -75,7 +98,7 @@ impl ChargeWriter<'_> {
 
     #[inline(always)]
     pub(super) fn add(&self, charges: &mut Charges, blank: &Charge, subject: Subject, units: u64) {
-        let meter = self.engine.current_meter(blank.meter);
+        let meter = self.engine.current_meter(blank.meter, || self.now());
         charges.list.push(Charge {
             subject,
             units,
@@ -129,17 +152,17 @@ impl Engine {
     /// For charges that were written a while ago, when it may have been another day.
     pub(super) fn update_calendars(&self, charges: &mut Charges) {
         for charge in &mut charges.list {
-            charge.meter = self.current_meter(charge.meter);
+            charge.meter = self.current_meter(charge.meter, || self.now());
         }
     }
 
     /// Moves a calendar's meter to the current day, week or month.
     #[inline(always)]
-    fn current_meter(&self, meter: Meter) -> Meter {
+    fn current_meter(&self, meter: Meter, now: impl FnOnce() -> u64) -> Meter {
         let Meter::Calendar(window) = meter else {
             return meter;
         };
-        let date = self.memory.clock().date_at(self.now());
+        let date = self.memory.clock().date_at(now());
         Meter::Calendar(self.policy.calendars.window(window.unit, date))
     }
 }

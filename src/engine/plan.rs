@@ -196,11 +196,7 @@ impl<'a> Planner<'a> {
             .tiers
             .then(|| engine.tier(self.context, head))
             .flatten();
-        let writer = ChargeWriter {
-            engine,
-            scope,
-            overrides: head.extensions.get(),
-        };
+        let writer = ChargeWriter::new(engine, scope, head.extensions.get());
         let mut params = LazyParams::new(source);
         let mut is_all_control = true;
 

@@ -198,18 +198,14 @@ impl Payment {
             network: self.network,
             list: SmallVec::new(),
         };
-        let writer = ChargeWriter {
-            engine,
-            scope,
-            overrides: self.overrides.as_ref(),
-        };
+        let writer = ChargeWriter::new(engine, scope, self.overrides.as_ref());
         let (tier, subject) = (reservation.tier, reservation.subject);
         writer.windows(&mut charges, entry, tier, subject, owed.abs_diff(recorded));
         let change = match owed > recorded {
             true => Change::Add,
             false => Change::Refund(entry.rule.takes_room().then_some(self.time)),
         };
-        engine.adjust(&charges, change);
+        engine.adjust(&charges, change, writer.now());
     }
 }
 
@@ -228,13 +224,20 @@ impl Engine {
         }
         paid.list.retain(|charge| charge.takes);
         self.update_calendars(&mut paid);
-        self.adjust(&paid, Change::Refund(Some(paid_at)));
+        self.adjust(&paid, Change::Refund(Some(paid_at)), self.now());
     }
 
     /// Changes counters, and wakes those who wait for a refund.
     #[inline]
-    pub(super) fn adjust(&self, charges: &Charges, change: Change) -> Answer<()> {
-        let answer = self.store.adjust(charges, change);
+    pub(super) fn adjust(&self, charges: &Charges, change: Change, now: u64) -> Answer<()> {
+        let answer = match self.is_shared {
+            true => self.store.adjust(charges, change),
+            // It is told the time, since a calendar's charge has read the clock already.
+            false => {
+                self.memory.adjust_at(charges, change, now);
+                Answer::Now(())
+            }
+        };
         let queue = &self.shared.queue;
         if matches!(change, Change::Refund(_)) && !queue.is_empty() {
             charges

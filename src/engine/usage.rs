@@ -141,7 +141,7 @@ impl Engine {
             ));
         }
         for (_, charges) in counters {
-            self.adjust(&charges, change).get().await?;
+            self.adjust(&charges, change, self.now()).get().await?;
         }
         Ok(())
     }
@@ -187,11 +187,7 @@ impl Engine {
                 ..Charges::default()
             };
             let tier = caller.tier.as_ref().map(|tier| tier.as_str().as_bytes());
-            let writer = ChargeWriter {
-                engine: self,
-                scope,
-                overrides: caller.overrides.as_ref(),
-            };
+            let writer = ChargeWriter::new(self, scope, caller.overrides.as_ref());
             let named = rules.iter().filter(|entry| {
                 caller
                     .rule

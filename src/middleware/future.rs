@@ -15,29 +15,37 @@ use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
 
-use super::{
-    RequestBody, ResponseBody,
-    followed::{self, Followed},
-};
+use super::{RequestBody, ResponseBody, followed::FollowedFuture};
 use crate::engine::{Answer, BodyWatch, Engine, Permit, Way};
+
+/// Names a response's body type, so that [`ResponseFuture`] needs no parameter for it. It is not
+/// exported.
+pub trait HasBody {
+    type Body;
+}
+
+impl<R> HasBody for Response<R> {
+    type Body = R;
+}
 
 pin_project! {
     /// The response future of [`McpRateLimit`](crate::McpRateLimit).
     pub struct ResponseFuture<S, B>
     where
         S: Service<Request<RequestBody<B>>>,
+        S::Response: HasBody,
     {
         #[pin]
-        state: State<S, B, S::Future>,
+        state: State<S, B, S::Future, <S::Response as HasBody>::Body>,
     }
 }
 
 pin_project! {
     #[project = StateProjection]
     #[project_replace = OwnedState]
-    enum State<S, B, F> {
+    enum State<S, B, F, R> {
         Running { #[pin] future: F, watch: Option<BodyWatch> },
-        Followed { followed: Followed<F> },
+        Followed { followed: FollowedFuture<R, F> },
         // Boxed, or every request would pay to move a future with room for a whole request in it.
         Waiting { waiting: Box<Waiting<S, B>> },
         Answered { answer: Option<Answer> },
@@ -83,7 +91,7 @@ where
     pub(super) fn running(future: S::Future, way: &mut Way<B>, engine: Guard<Arc<Engine>>) -> Self {
         let state = match way.permit {
             Some(_) => State::Followed {
-                followed: followed::future(future, way.permit.take()),
+                followed: FollowedFuture::new(future, way.permit.take()),
             },
             None => {
                 let body = way.unwatched_body.take();
@@ -175,28 +183,21 @@ where
                 }
                 Poll::Pending => ready!(BodyWatch::poll_abort(watch, cx)),
             },
-            StateProjection::Followed { followed } => {
-                let (future, permit) = followed.parts();
-                match future.poll(cx) {
-                    Poll::Ready(Ok(response)) => {
-                        return Poll::Ready(Ok(ResponseBody::follow(response, permit)));
-                    }
-                    Poll::Ready(Err(error)) => {
-                        permit.take().into_iter().for_each(Permit::fail);
-                        return Poll::Ready(Err(error));
-                    }
-                    Poll::Pending => {
-                        let answer = ready!(
-                            permit
-                                .as_mut()
-                                .map_or(Poll::Pending, |it| it.poll_abort(cx))
-                        );
-                        // Without a permit, the response is not seen out.
-                        *permit = None;
-                        answer
-                    }
+            StateProjection::Followed { followed } => match followed.exchange().poll_future(cx) {
+                Poll::Ready(Ok(response)) => {
+                    let (mut head, body) = response.into_parts();
+                    let body = match followed.exchange().see_head(&mut head, &body) {
+                        true => ResponseBody::follow(followed.follow_body(body)),
+                        false => ResponseBody::forward(body),
+                    };
+                    return Poll::Ready(Ok(Response::from_parts(head, body)));
                 }
-            }
+                Poll::Ready(Err(error)) => {
+                    followed.exchange().fail();
+                    return Poll::Ready(Err(error));
+                }
+                Poll::Pending => ready!(followed.exchange().poll_abort(cx)),
+            },
             StateProjection::Answered { answer } if answer.is_some() => {
                 return Poll::Ready(Ok(answer.take().unwrap_or_default().map(ResponseBody::own)));
             }
@@ -210,7 +211,9 @@ where
     }
 }
 
-impl<S: Service<Request<RequestBody<B>>>, B> fmt::Debug for ResponseFuture<S, B> {
+impl<S: Service<Request<RequestBody<B>>, Response: HasBody>, B> fmt::Debug
+    for ResponseFuture<S, B>
+{
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }

@@ -7,13 +7,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::Response;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::Full;
 use pin_project_lite::pin_project;
 
-use super::followed::{self, Followed};
-use crate::engine::Permit;
+use super::followed::FollowedBody;
 
 pin_project! {
     /// The response body of [`McpRateLimit`](crate::McpRateLimit): the inner service's, streamed
@@ -28,31 +26,8 @@ pin_project! {
     #[project = SourceProjection]
     enum Source<B> {
         Forwarded { #[pin] body: B },
-        Followed { followed: Followed<B> },
+        Followed { followed: FollowedBody<B> },
         Own { #[pin] body: Full<Bytes> },
-    }
-}
-
-impl<B: Body<Data = Bytes> + Send + 'static> ResponseBody<B> {
-    /// The inner service's response, which takes over the permit until its body ends.
-    #[inline]
-    pub(super) fn follow(response: Response<B>, permit: &mut Option<Permit>) -> Response<Self> {
-        let (mut head, body) = response.into_parts();
-        if let Some(held) = permit {
-            if !held.see_head(&mut head) {
-                *permit = None;
-            } else if body.is_end_stream() {
-                held.see_end(false);
-                *permit = None;
-            }
-        }
-        let source = match permit {
-            None => Source::Forwarded { body },
-            Some(_) => Source::Followed {
-                followed: followed::body(body, permit.take()),
-            },
-        };
-        Response::from_parts(head, Self { source })
     }
 }
 
@@ -61,6 +36,13 @@ impl<B> ResponseBody<B> {
     pub(super) fn forward(body: B) -> Self {
         Self {
             source: Source::Forwarded { body },
+        }
+    }
+
+    #[inline]
+    pub(super) fn follow(followed: FollowedBody<B>) -> Self {
+        Self {
+            source: Source::Followed { followed },
         }
     }
 
@@ -82,32 +64,18 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let mut source = self.project().source;
-        let (body, permit) = match source.as_mut().project() {
-            SourceProjection::Own { body } => {
-                return body.poll_frame(cx).map_err(|never| match never {});
-            }
-            SourceProjection::Forwarded { body } => return body.poll_frame(cx),
-            SourceProjection::Followed { followed } => followed.parts(),
-        };
-        if permit
-            .as_mut()
-            .is_none_or(|it| it.poll_cut_off(cx).is_pending())
-        {
-            return poll_frame_under(permit, body, cx);
+        match self.project().source.project() {
+            SourceProjection::Forwarded { body } => body.poll_frame(cx),
+            SourceProjection::Followed { followed } => followed.exchange().poll_frame(cx),
+            SourceProjection::Own { body } => body.poll_frame(cx).map_err(|never| match never {}),
         }
-        *permit = None;
-        source.set(Source::Own {
-            body: Full::default(),
-        });
-        Poll::Ready(None)
     }
 
     #[inline]
     fn is_end_stream(&self) -> bool {
         match &self.source {
             Source::Forwarded { body } => body.is_end_stream(),
-            Source::Followed { followed } => followed.get().is_end_stream(),
+            Source::Followed { followed } => followed.body().is_none_or(B::is_end_stream),
             Source::Own { body } => body.is_end_stream(),
         }
     }
@@ -116,32 +84,12 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     fn size_hint(&self) -> SizeHint {
         match &self.source {
             Source::Forwarded { body } => body.size_hint(),
-            Source::Followed { followed } => followed.get().size_hint(),
+            Source::Followed { followed } => followed
+                .body()
+                .map_or(SizeHint::with_exact(0), B::size_hint),
             Source::Own { body } => body.size_hint(),
         }
     }
-}
-
-/// Polls a response's body, and shows the permit what comes.
-#[inline(always)]
-pub(super) fn poll_frame_under<B: Body<Data = Bytes>>(
-    permit: &mut Option<Permit>,
-    mut body: Pin<&mut B>,
-    cx: &mut Context<'_>,
-) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-    let polled = body.as_mut().poll_frame(cx);
-    if let (Some(held), Poll::Ready(frame)) = (&mut *permit, &polled) {
-        if let Some(Ok(frame)) = frame
-            && let Some(data) = frame.data_ref()
-        {
-            held.see_data(data);
-        }
-        if !matches!(frame, Some(Ok(_))) || body.is_end_stream() {
-            held.see_end(matches!(frame, Some(Err(_))));
-            *permit = None;
-        }
-    }
-    polled
 }
 
 /// An empty body, which layers such as tower-http's CORS need for answers of their own.

@@ -125,7 +125,9 @@ impl Account {
                         counter.refund(charge.units, charged.map(|time| time.local), now);
                     };
                     refund(&mut self.counters[at]);
-                    self.for_unnamed_siblings(charge, charges, now, refund);
+                    if self.counters[at].has_siblings {
+                        self.for_unnamed_siblings(charge, charges, now, refund);
+                    }
                 }
                 Change::Ban(length) => {
                     if let Tally::Ban { until } = &mut self.counters[at].tally {

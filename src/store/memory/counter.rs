@@ -23,7 +23,11 @@ pub(super) struct Now {
 impl Now {
     #[inline]
     pub(super) fn read(clock: &Clock) -> Self {
-        let time = clock.now();
+        Self::at(clock, clock.now())
+    }
+
+    #[inline]
+    pub(super) fn at(clock: &Clock, time: u64) -> Self {
         Self {
             time,
             date: clock.date_at(time),

@@ -112,7 +112,7 @@ impl Memory {
         charges: &[Charge],
         receipt: &mut Receipt,
     ) -> bool {
-        let now = self.begin_change();
+        let now = self.begin_change(self.clock().now());
         receipt.time.local = now.time;
         let has_paid = match &mut self.tables[subject.table.0 as usize].find(scope, subject) {
             Some(account) => account.pay_if_room(charges, receipt, now),
@@ -122,10 +122,34 @@ impl Memory {
         has_paid
     }
 
-    /// Reads the clock for an operation that may change counters, and sweeps if that is due.
+    /// As [`Store::adjust`], for a caller that has just read the clock.
+    pub(crate) fn adjust_at(&self, charges: &Charges, change: Change, time: u64) {
+        let now = self.begin_change(time);
+        for own in by_subject(&charges.list) {
+            let (table, subject) = (self.table_of(&own[0]), own[0].subject);
+            if let Change::Ban(length) = change {
+                self.shared.bans_end.fetch_max(now.time + length, Relaxed);
+            }
+            if let Some(account) = &mut table.find(charges.scope, subject) {
+                account.adjust(own, change, now);
+                continue;
+            }
+            let stand_in = match change {
+                Change::Add => Some(table.find_or_open(charges, subject, now)),
+                Change::Refund(_) => table.find_or_cell(charges, subject),
+                Change::Ban(_) => table.open_for_ban(charges.scope, subject, now),
+            };
+            if let Some(mut account) = stand_in {
+                account.adjust(own, change, now);
+            }
+        }
+        self.end_change();
+    }
+
+    /// Comes before an operation that may change counters, and sweeps if that is due.
     #[inline]
-    fn begin_change(&self) -> Now {
-        let now = Now::read(self.clock());
+    fn begin_change(&self, time: u64) -> Now {
+        let now = Now::at(self.clock(), time);
         if now.time >= self.shared.next_sweep.load(Relaxed) {
             self.sweep(now);
         }
@@ -180,7 +204,12 @@ impl Store for Memory {
     #[inline]
     fn acquire(&self, charges: &Charges) -> Answer<Receipt> {
         let mut receipt = Receipt::default();
-        Transaction::run(self, charges, self.begin_change(), &mut receipt);
+        Transaction::run(
+            self,
+            charges,
+            self.begin_change(self.clock().now()),
+            &mut receipt,
+        );
         self.end_change();
         Answer::Now(receipt)
     }
@@ -201,26 +230,7 @@ impl Store for Memory {
     }
 
     fn adjust(&self, charges: &Charges, change: Change) -> Answer<()> {
-        let now = self.begin_change();
-        for own in by_subject(&charges.list) {
-            let (table, subject) = (self.table_of(&own[0]), own[0].subject);
-            if let Change::Ban(length) = change {
-                self.shared.bans_end.fetch_max(now.time + length, Relaxed);
-            }
-            if let Some(account) = &mut table.find(charges.scope, subject) {
-                account.adjust(own, change, now);
-                continue;
-            }
-            let stand_in = match change {
-                Change::Add => Some(table.find_or_open(charges, subject, now)),
-                Change::Refund(_) => table.find_or_cell(charges, subject),
-                Change::Ban(_) => table.open_for_ban(charges.scope, subject, now),
-            };
-            if let Some(mut account) = stand_in {
-                account.adjust(own, change, now);
-            }
-        }
-        self.end_change();
+        self.adjust_at(charges, change, self.clock().now());
         Answer::Now(())
     }
 
