@@ -196,7 +196,8 @@ impl<'a> Planner<'a> {
             .tiers
             .then(|| engine.tier(self.context, head))
             .flatten();
-        let writer = ChargeWriter::new(engine, scope, head.extensions.get());
+        let overrides = head.extensions.get();
+        let writer = ChargeWriter::new(engine, scope, overrides);
         let mut params = LazyParams::new(source);
         let mut is_all_control = true;
 
@@ -234,6 +235,9 @@ impl<'a> Planner<'a> {
                 }
                 writer.message(charges, entry, tier, demand.subject, demand.units, at > 0);
             }
+        }
+        if !plan.reservations.is_empty() {
+            plan.work.overrides = overrides.cloned();
         }
         if !self.context.origin.is_known() {
             let is_by_address = |charge: &Charge| charge.subject.table == TableId::ADDRESSES;

@@ -1,6 +1,5 @@
 //! Replaces what was reserved for a call by what it turns out to owe.
 
-use http::request::Parts;
 use smallvec::SmallVec;
 
 use super::{Engine, charges::ChargeWriter, context::RequestContext, plan::PaidCharges};
@@ -99,14 +98,14 @@ impl Settlement {
     pub(super) fn reserve(
         &mut self,
         context: &RequestContext,
-        head: &Parts,
+        overrides: Option<QuotaOverrides>,
         paid_at: ChargeTime,
         reservations: impl Iterator<Item = Reservation>,
     ) {
         self.payment = Payment {
             scope_index: context.route.index,
             network: context.origin.network(),
-            overrides: head.extensions.get().cloned(),
+            overrides,
             time: paid_at,
         };
         for reservation in reservations {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     jsonrpc::{Depth, Message, Messages, id_key},
-    policy::BuiltIn,
+    policy::{BuiltIn, QuotaOverrides},
     refusal::RequestError,
     store::{Charge, Receipt},
 };
@@ -27,6 +27,8 @@ pub(super) struct Work {
     pub(super) is_started: bool,
     /// For a batch of several messages, those that are owed an answer.
     pub(super) batch_ids: Option<BatchIds>,
+    /// The caller's own quotas, if it has reserved anything.
+    pub(super) overrides: Option<QuotaOverrides>,
     /// Through this, later requests in its session can cancel or resume it.
     pub(super) call: Option<Registration>,
 }
@@ -92,7 +94,10 @@ impl<'a> Admission<'a> {
         }
 
         let permit = permit.get_or_insert_default();
-        permit.slots = Slots::new(engine, scope.id, charges, &mut receipt.lease);
+        if !receipt.lease.is_empty() {
+            let lease = std::mem::take(&mut receipt.lease);
+            permit.slots = Some(Slots::new(engine, scope.id, charges, lease));
+        }
         permit.needs_result = guards_id;
         permit.call = work.call.take();
         if reservations.len() > 0 {
@@ -108,7 +113,12 @@ impl<'a> Admission<'a> {
                     None => Registration::without_session(Call::new(engine)),
                 });
             Call::fill_settlement(&mut call.0, |settlement| {
-                settlement.reserve(self.context, head, receipt.time, reservations)
+                settlement.reserve(
+                    self.context,
+                    work.overrides.take(),
+                    receipt.time,
+                    reservations,
+                )
             });
             if takes_reports {
                 permit.needs_result = true;

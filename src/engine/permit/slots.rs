@@ -17,26 +17,23 @@ pub(in crate::engine) struct Slots {
 }
 
 impl Slots {
-    /// Takes the lease over, unless it is empty. `charges` are all that the request has paid.
+    /// `charges` are all that the request has paid.
     #[inline(always)]
     pub(in crate::engine) fn new(
         engine: &Arc<Engine>,
         scope: u64,
         charges: impl Iterator<Item = Charge>,
-        lease: &mut Lease,
-    ) -> Option<Self> {
-        if lease.is_empty() {
-            return None;
-        }
+        lease: Lease,
+    ) -> Self {
         let mut lines = SmallVec::new();
         for cap in charges.filter(|charge| charge.meter == Meter::InFlight) {
             lines.push(engine.shared.queue.line_of(scope, &cap));
         }
-        Some(Self {
+        Self {
             engine: Arc::clone(engine),
-            lease: std::mem::take(lease),
+            lease,
             lines,
-        })
+        }
     }
 }
 
