@@ -130,6 +130,21 @@ suite! {
         assert_eq!((usage[0].used, usage[0].remaining), (16, 34));
     }
 
+    async fn cost_is_settled_in_the_windows_of_a_tier_or_an_override(store) {
+        let unlimited = || tokens(Quota::unlimited()).key(Key::User);
+        let own = QuotaOverrides::new().set("tokens", Quota::per_hour(1000));
+        for (rule, user) in [(unlimited().tier("pro", Quota::per_hour(1000)), "a"), (unlimited(), "b")] {
+            let rig = rig(store, rule);
+            let ask = || match user {
+                "a" => call("ask").by_user(user).with(Tier::new("pro")),
+                _ => call("ask").by_user(user).with(own.clone()),
+            };
+            for (units, status) in [(5, 200), (795, 200), (201, 200), (1, 429)] {
+                assert_eq!(rig.end(ask(), costing(units)).await.unwrap().status, status, "{user} {units}");
+            }
+        }
+    }
+
     async fn handle_charges_beyond_the_limit_and_refunds_down_to_zero(store) {
         for (quota, user) in SLIDING_AND_CALENDAR.into_iter().zip(["a", "b"]) {
             let rig = rig(store, tokens(quota).key(Key::User));
