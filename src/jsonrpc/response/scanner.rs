@@ -95,7 +95,7 @@ struct State {
     /// How many containers are open inside a value that is being skipped.
     skipped_depth: u64,
 
-    id: SmallVec<[u8; 40]>,
+    id: SmallVec<[u8; 64]>,
     has_method: bool,
     /// `None` until the message has a result or an error.
     kind: Option<EndingKind>,
