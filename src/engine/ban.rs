@@ -73,15 +73,16 @@ impl Engine {
             if !readings[0].room.is_lacking()
                 && counts.any(|status| status.is_limit() && status.remaining() == 0)
             {
-                let (ban, refusals) = count.list.split_at(1);
+                let ((ban, refusals), now) = (count.list.split_at(1), engine.now());
                 engine.store.adjust(
                     &count.with(ban.iter().copied()),
                     Change::Ban(nanos(duration)),
+                    now,
                 );
                 engine.store.reset(&count.with(refusals.iter().copied()));
                 scope
                     .report
-                    .banned(ban_is_shadow, context.origin.address(), engine.now());
+                    .banned(ban_is_shadow, context.origin.address(), now);
             }
         };
         match answer {

@@ -227,16 +227,9 @@ impl Engine {
     }
 
     /// Changes counters, and wakes those who wait for a refund.
-    #[inline]
+    #[inline(always)]
     pub(super) fn adjust(&self, charges: &Charges, change: Change, now: u64) -> Answer<()> {
-        let answer = match self.is_shared {
-            true => self.store.adjust(charges, change),
-            // It is told the time, since a calendar's charge has read the clock already.
-            false => {
-                self.memory.adjust_at(charges, change, now);
-                Answer::Now(())
-            }
-        };
+        let answer = self.store.adjust(charges, change, now);
         let queue = &self.shared.queue;
         if matches!(change, Change::Refund(_)) && !queue.is_empty() {
             charges

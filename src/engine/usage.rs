@@ -159,7 +159,7 @@ impl Engine {
         }
         for (_, charges) in counters {
             let answer = match length {
-                Some(length) => self.store.adjust(&charges, Change::Ban(length)),
+                Some(length) => self.store.adjust(&charges, Change::Ban(length), self.now()),
                 None => self.store.reset(&charges),
             };
             answer.get().await?;

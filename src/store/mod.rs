@@ -40,8 +40,8 @@ pub(crate) trait Store: Send + Sync {
     /// `acquire` too.
     fn peek_locally(&self, charges: &Charges) -> Readings;
 
-    /// Changes counters, whatever their limits.
-    fn adjust(&self, charges: &Charges, change: Change) -> Answer<()>;
+    /// Changes counters, whatever their limits. `now` is the time on this process's clock.
+    fn adjust(&self, charges: &Charges, change: Change, now: u64) -> Answer<()>;
 
     /// For each charge, empties all its subject's windows under its rule, or lifts its ban. Calls
     /// in flight stay counted.

@@ -111,7 +111,7 @@ impl Account {
     }
 
     /// Applies a change to the counters of `charges`, which are all on this account.
-    #[inline]
+    #[inline(always)]
     pub(super) fn adjust(&mut self, charges: &[Charge], change: Change, now: Now) {
         for charge in charges.iter().filter(|one| one.meter != Meter::InFlight) {
             let at = self.find_or_add(charge, charges, now);

@@ -122,30 +122,6 @@ impl Memory {
         has_paid
     }
 
-    /// As [`Store::adjust`], for a caller that has just read the clock.
-    pub(crate) fn adjust_at(&self, charges: &Charges, change: Change, time: u64) {
-        let now = self.begin_change(time);
-        for own in by_subject(&charges.list) {
-            let (table, subject) = (self.table_of(&own[0]), own[0].subject);
-            if let Change::Ban(length) = change {
-                self.shared.bans_end.fetch_max(now.time + length, Relaxed);
-            }
-            if let Some(account) = &mut table.find(charges.scope, subject) {
-                account.adjust(own, change, now);
-                continue;
-            }
-            let stand_in = match change {
-                Change::Add => Some(table.find_or_open(charges, subject, now)),
-                Change::Refund(_) => table.find_or_cell(charges, subject),
-                Change::Ban(_) => table.open_for_ban(charges.scope, subject, now),
-            };
-            if let Some(mut account) = stand_in {
-                account.adjust(own, change, now);
-            }
-        }
-        self.end_change();
-    }
-
     /// Comes before an operation that may change counters, and sweeps if that is due.
     #[inline]
     fn begin_change(&self, time: u64) -> Now {
@@ -229,8 +205,26 @@ impl Store for Memory {
         readings
     }
 
-    fn adjust(&self, charges: &Charges, change: Change) -> Answer<()> {
-        self.adjust_at(charges, change, self.clock().now());
+    fn adjust(&self, charges: &Charges, change: Change, now: u64) -> Answer<()> {
+        let now = self.begin_change(now);
+        for own in by_subject(&charges.list) {
+            let (table, subject) = (self.table_of(&own[0]), own[0].subject);
+            let mut account = table.find(charges.scope, subject);
+            if account.is_none() {
+                account = match change {
+                    Change::Add => Some(table.open(charges, subject, now)),
+                    Change::Refund(_) => table.find_cell(charges),
+                    Change::Ban(_) => table.open_for_ban(charges.scope, subject, now),
+                };
+            }
+            if let Some(account) = &mut account {
+                account.adjust(own, change, now);
+            }
+        }
+        if let Change::Ban(length) = change {
+            self.shared.bans_end.fetch_max(now.time + length, Relaxed);
+        }
+        self.end_change();
         Answer::Now(())
     }
 

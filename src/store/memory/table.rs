@@ -150,30 +150,22 @@ impl Table {
         self.map_of(id).accounts.get_mut(&id)
     }
 
-    /// The subject's account or, while the table is full, the cell that its network has used.
-    pub(super) fn find_or_cell(
-        &self,
-        charges: &Charges,
-        subject: Subject,
-    ) -> Option<AccountGuard<'_>> {
-        self.find(charges.scope, subject).or_else(|| {
-            let cell = self.is_full().then(|| self.cell_id(charges))?;
-            self.cells.get_mut(&cell)
-        })
+    /// While the table is full, the cell that the request's network has used.
+    pub(super) fn find_cell(&self, charges: &Charges) -> Option<AccountGuard<'_>> {
+        let cell = self.is_full().then(|| self.cell_id(charges))?;
+        self.cells.get_mut(&cell)
     }
 
-    /// The subject's account, a new one, or the cell of its network if there is no room for one.
-    #[inline]
-    pub(super) fn find_or_open(
-        &self,
-        charges: &Charges,
-        subject: Subject,
-        now: Now,
-    ) -> AccountGuard<'_> {
-        match self.find(charges.scope, subject) {
-            Some(account) => account,
-            None => self.open(charges, subject, now),
+    /// A new account for the subject, or the cell of its network if there is no room for one.
+    #[cold]
+    pub(super) fn open(&self, charges: &Charges, subject: Subject, now: Now) -> AccountGuard<'_> {
+        let id = account_id(charges.scope, subject.id());
+        if !self.is_full() || self.make_room(self.map_of(id), now) {
+            return self.insert(id);
         }
+        let what = "none can be forgotten: newcomers share limits by network";
+        self.report_full(&self.report.overflowed, 1, what, now);
+        self.cells.entry(self.cell_id(charges)).or_default()
     }
 
     /// A ban in a shared cell would fall on others, so bans may fill the table twice over.
@@ -184,11 +176,9 @@ impl Table {
         now: Now,
     ) -> Option<AccountGuard<'_>> {
         let id = account_id(scope, subject.id());
-        self.find(scope, subject).or_else(|| {
-            let has_room = self.len.load(Relaxed) / 2 < self.capacity.load(Relaxed)
-                || self.make_room(self.map_of(id), now);
-            has_room.then(|| self.insert(id))
-        })
+        let has_room = self.len.load(Relaxed) / 2 < self.capacity.load(Relaxed)
+            || self.make_room(self.map_of(id), now);
+        has_room.then(|| self.insert(id))
     }
 
     /// Drops the expired accounts of the next map in turn.
@@ -232,17 +222,6 @@ impl Table {
 
     fn weigh(&self, account: &mut Account, now: Now) -> Weight {
         account.weigh(self.keeps_budgets, now)
-    }
-
-    #[cold]
-    fn open(&self, charges: &Charges, subject: Subject, now: Now) -> AccountGuard<'_> {
-        let id = account_id(charges.scope, subject.id());
-        if !self.is_full() || self.make_room(self.map_of(id), now) {
-            return self.insert(id);
-        }
-        let what = "none can be forgotten: newcomers share limits by network";
-        self.report_full(&self.report.overflowed, 1, what, now);
-        self.cells.entry(self.cell_id(charges)).or_default()
     }
 
     fn insert(&self, id: AccountId) -> AccountGuard<'_> {

@@ -85,11 +85,12 @@ impl<'a> Transaction<'a> {
     #[inline(always)]
     fn account(&self, table: &'a Table, own: &[Charge]) -> Option<AccountGuard<'a>> {
         let subject = own[0].subject;
-        if !self.is_refused && own.iter().any(|charge| charge.takes) {
-            Some(table.find_or_open(self.charges, subject, self.now))
-        } else {
-            table.find_or_cell(self.charges, subject)
-        }
+        table.find(self.charges.scope, subject).or_else(|| {
+            match !self.is_refused && own.iter().any(|charge| charge.takes) {
+                true => Some(table.open(self.charges, subject, self.now)),
+                false => table.find_cell(self.charges),
+            }
+        })
     }
 
     /// Says whether the account's counters are [lined up](Account::line_up).

@@ -92,8 +92,8 @@ impl Store for SharedCounters {
         }
     }
 
-    fn adjust(&self, charges: &Charges, change: Change) -> Answer<()> {
-        self.0.adjust(charges, change)
+    fn adjust(&self, charges: &Charges, change: Change, now: u64) -> Answer<()> {
+        self.0.adjust(charges, change, now)
     }
 
     fn reset(&self, charges: &Charges) -> Answer<()> {
@@ -158,7 +158,7 @@ impl Layer {
         charges.list.iter().map(read).collect()
     }
 
-    pub(super) fn adjust(self: &Arc<Self>, charges: &Charges, change: Change) -> Answer<()> {
+    pub(super) fn adjust(self: &Arc<Self>, charges: &Charges, change: Change, now: u64) -> Answer<()> {
         let applies = |charge: &&Charge| match change {
             Change::Ban(_) => charge.meter == Meter::Ban,
             // Redis never hears of a request that `Open` let through uncounted.
@@ -166,7 +166,7 @@ impl Layer {
             Change::Add | Change::Refund(_) => is_window(charge) && charge.units > 0,
         };
         let charges = charges.with(charges.list.iter().filter(applies).copied());
-        let (scope, now) = (charges.scope, self.now());
+        let scope = charges.scope;
         for charge in &charges.list {
             match change {
                 Change::Add => {}
@@ -175,7 +175,7 @@ impl Layer {
             }
         }
         if self.keeps_count() && !matches!(change, Change::Ban(_)) {
-            _ = self.memory.adjust(&charges, change);
+            _ = self.memory.adjust(&charges, change, now);
         }
         let parts = self.ask(Action::Adjust(change), &charges);
         Answer::Later(Box::pin(async { parts.await.map(drop) }))

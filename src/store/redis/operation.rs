@@ -130,7 +130,7 @@ impl Drop for Grant {
         if let Some(Operation { layer, charges, .. }) = self.paid.as_deref() {
             let paid = paid_charges(charges, &self.receipt.readings).filter(is_window);
             let refund = Change::Refund(Some(self.receipt.time));
-            _ = layer.adjust(&charges.with(paid), refund);
+            _ = layer.adjust(&charges.with(paid), refund, layer.now());
         }
     }
 }
