@@ -1,9 +1,9 @@
 //! Finds headers. Among a message's few, comparing each name costs less than hashing one.
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, header::ACCEPT_ENCODING};
 
-pub(crate) const PROTOCOL_VERSION: &str = "mcp-protocol-version";
-pub(crate) const SESSION_ID: &str = "mcp-session-id";
+pub(crate) const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
+pub(crate) const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 
 /// A header's lines.
 #[inline]
@@ -38,15 +38,14 @@ impl Transport {
     /// Takes one line of a request's headers into account.
     #[inline(always)]
     pub(crate) fn note(&mut self, name: &HeaderName, line: &HeaderValue) {
-        match name.as_str() {
-            SESSION_ID => self.has_session = true,
-            "accept-encoding" => self.has_accept_encoding = true,
-            PROTOCOL_VERSION => {
-                // Servers disagree on which of two wins.
-                self.is_modern = !self.has_version && is_modern(line.as_bytes());
-                self.has_version = true;
-            }
-            _ => {}
+        if matches!(*name, ACCEPT_ENCODING) {
+            self.has_accept_encoding = true;
+        } else if *name == SESSION_ID {
+            self.has_session = true;
+        } else if *name == PROTOCOL_VERSION {
+            // Servers disagree on which of two wins.
+            self.is_modern = !self.has_version && is_modern(line.as_bytes());
+            self.has_version = true;
         }
     }
 }

@@ -88,8 +88,8 @@ impl Call {
     }
 
     #[inline(always)]
-    pub(super) fn fill_settlement(call: &mut SharedCall, fill: impl FnOnce(&mut Settlement)) {
-        fill(&mut Self::open(call, &mut None).1.settlement);
+    pub(super) fn fill_settlement<T>(call: &mut SharedCall, fill: impl FnOnce(&mut Settlement) -> T) -> T {
+        fill(&mut Self::open(call, &mut None).1.settlement)
     }
 
     /// Locks the state into `guard`, unless nobody else has the call. That is so for most calls
@@ -170,7 +170,7 @@ impl Call {
 
     /// Takes a JSON-RPC response from the request's own stream, and says whether the call now has
     /// all its answers.
-    #[inline]
+    #[inline(always)]
     pub(super) fn answer(call: &mut SharedCall, ending: &Ending<'_>) -> bool {
         let mut guard = None;
         let (engine, state) = Self::open(call, &mut guard);

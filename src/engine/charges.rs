@@ -35,9 +35,16 @@ impl<'a> ChargeWriter<'a> {
         }
     }
 
+    /// For a caller that has read the clock already.
+    #[inline]
+    pub(super) fn at(self, now: u64) -> Self {
+        let now = now.into();
+        Self { now, ..self }
+    }
+
     /// The time of the charges. The clock is read at most once.
     #[inline]
-    pub(super) fn now(&self) -> u64 {
+    fn now(&self) -> u64 {
         *self.now.get_or_init(|| self.engine.now())
     }
 

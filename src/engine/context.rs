@@ -53,7 +53,7 @@ impl Engine {
                     request
                         .headers()
                         .keys()
-                        .any(|name| name.as_str() == PROTOCOL_VERSION)
+                        .any(|name| *name == PROTOCOL_VERSION)
                 });
             }
             let index = policy.scopes.len() - 1;

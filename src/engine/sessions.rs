@@ -8,7 +8,7 @@ use http::request::Parts;
 use smallvec::SmallVec;
 
 use super::call::{Call, SharedCall};
-use crate::{digest::digest, headers::SESSION_ID};
+use crate::{digest::digest, headers::{SESSION_ID, lines}};
 
 /// A digest of an endpoint and a session's id. The id is a secret between client and server, so
 /// whoever has it may act on the session's calls.
@@ -17,12 +17,9 @@ pub(super) struct SessionId(u128);
 
 impl SessionId {
     pub(super) fn of(scope: u64, head: &Parts) -> Option<Self> {
-        let (_, id) = head
-            .headers
-            .iter()
-            .find(|(name, _)| name.as_str() == SESSION_ID)?;
+        let id = lines(&head.headers, &SESSION_ID).next()?;
         // A UUID fits in one block of the digest, but not together with the scope.
-        Some(Self(digest(&[id.as_bytes()]) ^ u128::from(scope)))
+        Some(Self(digest(&[id]) ^ u128::from(scope)))
     }
 }
 

@@ -25,6 +25,8 @@ pub(super) enum End {
 pub(super) struct Reservation {
     message: usize,
     rule_index: u32,
+    count: Count,
+    settles: bool,
     tier: TierPlace,
     subject: Subject,
     /// What was reserved, until the call reports its cost.
@@ -50,6 +52,8 @@ impl Reservation {
         Self {
             message,
             rule_index: entry.index,
+            count: entry.rule.count,
+            settles: entry.rule.settles,
             tier,
             subject,
             cost: units,
@@ -93,7 +97,8 @@ struct Payment {
 }
 
 impl Settlement {
-    /// It fills the settlement in where it stands, which is faster than building one and moving it.
+    /// Says whether any reservation takes a report. It fills the settlement in where it stands, which
+    /// is faster than building one and moving it.
     #[inline(always)]
     pub(super) fn reserve(
         &mut self,
@@ -101,16 +106,19 @@ impl Settlement {
         overrides: Option<QuotaOverrides>,
         paid_at: ChargeTime,
         reservations: impl Iterator<Item = Reservation>,
-    ) {
+    ) -> bool {
         self.payment = Payment {
             scope_index: context.route.index,
             network: context.origin.network(),
             overrides,
             time: paid_at,
         };
+        let mut takes_reports = false;
         for reservation in reservations {
+            takes_reports |= reservation.settles;
             self.reservations.push(reservation);
         }
+        takes_reports
     }
 
     /// Takes a reported cost for one message, or else for the first that has none yet. `units` is
@@ -129,8 +137,8 @@ impl Settlement {
         let scope = &engine.policy.scopes[self.payment.scope_index];
         let mut cause = "it names no rule that settles this call";
         for reservation in &mut self.reservations {
-            let own = &reservation.entry(scope).rule;
-            if !(reservation.is_for(message) && own.settles && own.name.as_bytes() == rule) {
+            let name = reservation.entry(scope).rule.name.as_bytes();
+            if !(reservation.is_for(message) && reservation.settles && name == rule) {
                 continue;
             }
             if !reservation.is_reported {
@@ -158,11 +166,10 @@ impl Settlement {
         end: End,
         was_abandoned: bool,
     ) {
-        let scope = &engine.policy.scopes[self.payment.scope_index];
         let failed = matches!(end, End::Error | End::ServerFailure);
         for reservation in &mut self.reservations {
             if reservation.is_paid_for.is_none() && reservation.is_for(message) {
-                reservation.is_paid_for = Some(match reservation.entry(scope).rule.count {
+                reservation.is_paid_for = Some(match reservation.count {
                     Count::Attempts => true,
                     Count::Served => was_abandoned || end != End::ServerFailure,
                     Count::Successes => was_abandoned || !failed,
@@ -197,14 +204,15 @@ impl Payment {
             network: self.network,
             list: SmallVec::new(),
         };
-        let writer = ChargeWriter::new(engine, scope, self.overrides.as_ref());
+        let now = engine.now();
+        let writer = ChargeWriter::new(engine, scope, self.overrides.as_ref()).at(now);
         let (tier, subject) = (reservation.tier, reservation.subject);
         writer.windows(&mut charges, entry, tier, subject, owed.abs_diff(recorded));
         let change = match owed > recorded {
             true => Change::Add,
             false => Change::Refund(entry.rule.takes_room().then_some(self.time)),
         };
-        engine.adjust(&charges, change, writer.now());
+        engine.adjust(&charges, change, now);
     }
 }
 

@@ -81,7 +81,7 @@ impl<'a> Admission<'a> {
         head: &mut Parts,
         work: &mut Work,
         charges: impl Iterator<Item = Charge>,
-        reservations: impl ExactSizeIterator<Item = Reservation> + Clone,
+        reservations: impl ExactSizeIterator<Item = Reservation>,
         receipt: &mut Receipt,
     ) {
         let (engine, scope) = (self.engine, self.engine.scope(self.context));
@@ -101,9 +101,6 @@ impl<'a> Admission<'a> {
         permit.needs_result = guards_id;
         permit.call = work.call.take();
         if reservations.len() > 0 {
-            let takes_reports = reservations
-                .clone()
-                .any(|one| one.entry(scope).rule.settles);
             let call = permit
                 .call
                 .get_or_insert_with(|| match work.batch_ids.take() {
@@ -112,7 +109,7 @@ impl<'a> Admission<'a> {
                     ),
                     None => Registration::without_session(Call::new(engine)),
                 });
-            Call::fill_settlement(&mut call.0, |settlement| {
+            let takes_reports = Call::fill_settlement(&mut call.0, |settlement| {
                 settlement.reserve(
                     self.context,
                     work.overrides.take(),

@@ -34,7 +34,7 @@ pub(super) fn double(value: &[u8]) -> Option<f64> {
 }
 
 /// Rounds a number up to whole units, and saturates. `None` if it is negative or no number.
-#[inline]
+#[inline(always)]
 pub(super) fn units(value: &[u8]) -> Option<u64> {
     whole(value).or_else(|| {
         let number = double(value).filter(|&number| number >= 0.0)?;

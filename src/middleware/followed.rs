@@ -195,8 +195,11 @@ impl<R: Body<Data = Bytes>, F: ?Sized> Exchange<R, F> {
         let Some(mut body) = body.as_pin_mut() else {
             return Poll::Ready(None);
         };
+        let Some(held) = permit else {
+            return body.poll_frame(cx);
+        };
         let polled = body.as_mut().poll_frame(cx);
-        if let (Some(held), Poll::Ready(frame)) = (&mut *permit, &polled) {
+        if let Poll::Ready(frame) = &polled {
             if let Some(Ok(frame)) = frame
                 && let Some(data) = frame.data_ref()
             {

@@ -119,6 +119,7 @@ impl Permit {
         self.response.reader = Some(reader);
     }
 
+    #[inline(always)]
     fn see_ending(&mut self, ending: &Ending<'_>) {
         if let Some(call) = &mut self.call {
             self.response.is_answered |= Call::answer(&mut call.0, ending);

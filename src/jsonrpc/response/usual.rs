@@ -25,14 +25,13 @@ impl<'a> UsualResult<'a> {
         let mut cursor = Cursor::new(bytes);
         if is_event {
             _ = cursor.eat(b"event: message\n") || cursor.eat(b"event: message\r\n");
-            cursor.take(b"data:")?;
+            cursor.take(b"data: ")?;
         }
         let mut result = Self {
             id: None,
             kind: EndingKind::Success,
             cost: None,
         };
-        cursor.eat(b" ");
         if cursor.eat(br#"{"jsonrpc":"2.0","id":"#) {
             result.id = Some(cursor.digits()?);
             cursor.take(br#","result":{"#)?;
@@ -79,7 +78,8 @@ impl<'a> UsualResult<'a> {
                 }
             } else if cursor.eat(br#""structuredContent":{"#) {
                 skip_containers(cursor, 1)?;
-            } else if self.cost.is_none() && cursor.eat(br#""_meta":{"mcp-rate-limit/cost":{""#) {
+            } else if self.cost.is_none() && cursor.eat(br#""_meta":{"#) {
+                cursor.take(br#""mcp-rate-limit/cost":{""#)?;
                 let rule = cursor.plain_text();
                 cursor.take(br#"":"#)?;
                 self.cost = Some((rule, number::units(cursor.digits()?)));
