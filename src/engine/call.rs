@@ -26,7 +26,7 @@ pub(super) type SharedCall = triomphe::Arc<Call>;
 pub(super) struct Call {
     pub(super) engine: Arc<Engine>,
     pub(super) session: Option<SessionId>,
-    /// Under a session, a single request's id as JSON, for an answer of the layer's own.
+    /// A single request's id as JSON, if the layer may have to answer it after a cancellation.
     pub(super) id: Option<Box<str>>,
     state: Mutex<State>,
 }
@@ -46,15 +46,14 @@ struct State {
 }
 
 impl Call {
-    /// A call of one message, whose id does not matter.
     #[inline(always)]
-    pub(super) fn new(engine: &Arc<Engine>) -> Self {
+    pub(super) fn new(engine: &Arc<Engine>, unanswered: Unanswered) -> Self {
         Self {
             engine: Arc::clone(engine),
             session: None,
             id: None,
             state: Mutex::new(State {
-                unanswered: Unanswered::Single(None),
+                unanswered,
                 settlement: Settlement::default(),
                 has_client_left: false,
                 is_cancelled: false,
@@ -70,11 +69,6 @@ impl Call {
         self.session.is_some()
     }
 
-    pub(super) fn with_messages(self, unanswered: Unanswered) -> Self {
-        lock(&self.state).unanswered = unanswered;
-        self
-    }
-
     /// Whether it is the request with one of these ids. One message of a batch frees nothing.
     pub(super) fn is_named_in(&self, ids: &[u128]) -> bool {
         matches!(lock(&self.state).unanswered, Unanswered::Single(Some(id)) if ids.contains(&id))
@@ -88,7 +82,10 @@ impl Call {
     }
 
     #[inline(always)]
-    pub(super) fn fill_settlement<T>(call: &mut SharedCall, fill: impl FnOnce(&mut Settlement) -> T) -> T {
+    pub(super) fn fill_settlement<T>(
+        call: &mut SharedCall,
+        fill: impl FnOnce(&mut Settlement) -> T,
+    ) -> T {
         fill(&mut Self::open(call, &mut None).1.settlement)
     }
 

@@ -105,13 +105,12 @@ impl<'a> ChargeWriter<'a> {
 
     #[inline(always)]
     pub(super) fn add(&self, charges: &mut Charges, blank: &Charge, subject: Subject, units: u64) {
-        let meter = self.engine.current_meter(blank.meter, || self.now());
-        charges.list.push(Charge {
-            subject,
-            units,
-            meter,
-            ..*blank
-        });
+        // Filling it in where it stands is faster than building one and moving it.
+        charges.list.push(*blank);
+        if let Some(charge) = charges.list.last_mut() {
+            (charge.subject, charge.units) = (subject, units);
+            self.engine.update_calendar(charge, || self.now());
+        }
     }
 }
 
@@ -159,18 +158,17 @@ impl Engine {
     /// For charges that were written a while ago, when it may have been another day.
     pub(super) fn update_calendars(&self, charges: &mut Charges) {
         for charge in &mut charges.list {
-            charge.meter = self.current_meter(charge.meter, || self.now());
+            self.update_calendar(charge, || self.now());
         }
     }
 
     /// Moves a calendar's meter to the current day, week or month.
     #[inline(always)]
-    fn current_meter(&self, meter: Meter, now: impl FnOnce() -> u64) -> Meter {
-        let Meter::Calendar(window) = meter else {
-            return meter;
-        };
-        let date = self.memory.clock().date_at(now());
-        Meter::Calendar(self.policy.calendars.window(window.unit, date))
+    fn update_calendar(&self, charge: &mut Charge, now: impl FnOnce() -> u64) {
+        if let Meter::Calendar(window) = &mut charge.meter {
+            let date = self.memory.clock().date_at(now());
+            *window = self.policy.calendars.window(window.unit, date);
+        }
     }
 }
 

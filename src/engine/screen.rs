@@ -92,7 +92,8 @@ impl Engine {
     /// Notes that a large body was parsed for a caller who could not pay for it. A body's start can
     /// lie, so this is what bounds the work that such a caller can cause.
     pub(super) fn record_waste(&self, context: &RequestContext, bytes: usize) {
-        self.memory.adjust(&self.waste(context, bytes), Change::Add, self.now());
+        self.memory
+            .adjust(&self.waste(context, bytes), Change::Add, self.now());
     }
 
     /// In a minute, a caller may waste as many bytes as it may hold at once. They count in KiB.

@@ -8,25 +8,23 @@ use http::request::Parts;
 use smallvec::SmallVec;
 
 use super::call::{Call, SharedCall};
-use crate::{digest::digest, headers::{SESSION_ID, lines}};
+use crate::headers::{SESSION_ID, lines};
 
-/// A digest of an endpoint and a session's id. The id is a secret between client and server, so
-/// whoever has it may act on the session's calls.
+/// A keyed hash of an endpoint and a session's id. The id is a secret between client and server, so
+/// whoever has it may act on the session's calls, and nobody else can aim at its hash.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct SessionId(u128);
-
-impl SessionId {
-    pub(super) fn of(scope: u64, head: &Parts) -> Option<Self> {
-        let id = lines(&head.headers, &SESSION_ID).next()?;
-        // A UUID fits in one block of the digest, but not together with the scope.
-        Some(Self(digest(&[id]) ^ u128::from(scope)))
-    }
-}
+pub(super) struct SessionId(u64);
 
 #[derive(Default)]
 pub(super) struct Sessions(DashMap<SessionId, SmallVec<[SharedCall; 2]>, RandomState>);
 
 impl Sessions {
+    #[inline]
+    pub(super) fn id_of(&self, scope: u64, head: &Parts) -> Option<SessionId> {
+        let id = lines(&head.headers, &SESSION_ID).next()?;
+        Some(SessionId(self.0.hasher().hash_one((scope, id))))
+    }
+
     pub(super) fn calls(&self, session: SessionId) -> Vec<SharedCall> {
         let calls = self.0.get(&session);
         calls.map(|calls| calls.to_vec()).unwrap_or_default()

@@ -42,6 +42,9 @@ impl Admission<'_> {
         let Some((traffic, id)) = self.find_fixed(head, messages) else {
             return Shortcut::NeedsAPlan;
         };
+        if self.context.transport.has_session && self.register(head, &mut plan.work).is_err() {
+            return Shortcut::NeedsAPlan;
+        }
         let (scope, memory) = (self.engine.scope(self.context), &self.engine.memory);
         let fixed = scope.index.fixed(id);
         if !memory.pay_if_room(scope.id, self.context.caller, &fixed.charges, receipt) {
@@ -69,10 +72,8 @@ impl Admission<'_> {
         let (scope, [message]) = (engine.scope(context), &*messages.list) else {
             return None;
         };
-        // A session must list its calls first, and others may be waiting for the same room.
-        let can_be_followed = || {
-            !context.transport.has_session && starts_work(message) && engine.shared.queue.is_empty()
-        };
+        // Others may be waiting for the same room.
+        let can_be_followed = || starts_work(message) && engine.shared.queue.is_empty();
         let needs_a_plan = scope.needs.readings
             || (scope.needs.sessions && !can_be_followed())
             || engine.may_hold_bans()

@@ -14,7 +14,7 @@ use super::{
     unanswered::{BatchIds, Unanswered},
 };
 use crate::{
-    jsonrpc::{Depth, Message, Messages, id_key},
+    jsonrpc::{Depth, Message, Messages, id_key, only_id},
     policy::{BuiltIn, QuotaOverrides},
     refusal::RequestError,
     store::{Charge, Receipt},
@@ -54,20 +54,23 @@ impl<'a> Admission<'a> {
             return Ok(());
         };
         let needs_own_id = self.engine.scope(self.context).needs.results;
-        let id = match &work.batch_ids {
-            Some(_) => None,
-            None if needs_own_id => self.only_id(),
-            None => self.id(),
-        };
+        let mut id_to_echo = None;
         let messages = match work.batch_ids.take() {
             Some(ids) => Unanswered::Batch(ids),
-            None => Unanswered::Single(id.map(|id| id_key(id.as_bytes()))),
+            None if needs_own_id => {
+                let id = self.body.and_then(|body| only_id(body.whole()));
+                Unanswered::Single(id.map(id_key))
+            }
+            None => {
+                id_to_echo = self.id();
+                Unanswered::Single(id_to_echo.map(|id| id_key(id.as_bytes())))
+            }
         };
         if needs_own_id && messages.ids().any(|id| id.is_none()) {
             return Err(RequestError::IdInUse);
         }
-        let call = Call::new(self.engine).with_messages(messages);
-        let call = Registration::in_session(call, session, id, needs_own_id);
+        let call = Call::new(self.engine, messages);
+        let call = Registration::in_session(call, session, id_to_echo, needs_own_id);
         work.call = Some(call.ok_or(RequestError::IdInUse)?);
         Ok(())
     }
@@ -101,14 +104,11 @@ impl<'a> Admission<'a> {
         permit.needs_result = guards_id;
         permit.call = work.call.take();
         if reservations.len() > 0 {
-            let call = permit
-                .call
-                .get_or_insert_with(|| match work.batch_ids.take() {
-                    Some(ids) => Registration::without_session(
-                        Call::new(engine).with_messages(Unanswered::Batch(ids)),
-                    ),
-                    None => Registration::without_session(Call::new(engine)),
-                });
+            let call = permit.call.get_or_insert_with(|| {
+                let ids = work.batch_ids.take();
+                let messages = ids.map_or(Unanswered::Single(None), Unanswered::Batch);
+                Registration::without_session(Call::new(engine, messages))
+            });
             let takes_reports = Call::fill_settlement(&mut call.0, |settlement| {
                 settlement.reserve(
                     self.context,
@@ -169,22 +169,19 @@ impl<'a> Admission<'a> {
     }
 
     fn session(&self, head: &Parts) -> Option<SessionId> {
-        SessionId::of(self.engine.scope(self.context).id, head)
+        self.engine
+            .shared
+            .sessions
+            .id_of(self.engine.scope(self.context).id, head)
     }
 
     /// The id of a single request, as JSON.
     fn id(&self) -> Option<&'a str> {
-        self.body?.id().or_else(|| self.message(Depth::Id)?.id())
-    }
-
-    /// As `id`, but it reads the whole body, and is `None` if that has a second id.
-    fn only_id(&self) -> Option<&'a str> {
-        self.message(Depth::Names(None))?.only_id()
-    }
-
-    fn message(&self, depth: Depth<'_>) -> Option<Message<'a>> {
-        let mut messages = Messages::default();
-        messages.read(self.body?.whole(), depth, 1).ok()?;
-        messages.list.pop()
+        let body = self.body?;
+        body.id().or_else(|| {
+            let mut messages = Messages::default();
+            messages.read(body.whole(), Depth::Id, 1).ok()?;
+            messages.list.pop()?.id()
+        })
     }
 }

@@ -7,7 +7,7 @@ use super::{Depth, Stop, ToolNamePrefilter, cursor::Cursor, text::keyword};
 pub(crate) const TOOLS_CALL: &str = "tools/call";
 
 /// A longer id is not echoed, so that a caller cannot choose the size of a refusal.
-const LONGEST_ID: usize = 256;
+pub(super) const LONGEST_ID: usize = 256;
 
 pub(super) const METHOD: u64 = keyword("method");
 const ID: u64 = keyword("id");

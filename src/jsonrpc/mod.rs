@@ -9,6 +9,7 @@ mod ends;
 mod id;
 mod message;
 mod number;
+mod only_id;
 mod params;
 mod prefilter;
 mod response;
@@ -25,6 +26,7 @@ pub(crate) use self::{
     ends::{ENDS, ends_show_task},
     id::id_key,
     message::{Message, TOOLS_CALL},
+    only_id::only_id,
     params::{Params, read_params},
     prefilter::ToolNamePrefilter,
     response::{Ending, EndingKind, ResponseReader, UsualResult},

@@ -3,9 +3,12 @@
 //! A byte is special if it is a quote, a backslash or a control character. The loops over a whole
 //! block have no branches, so the compiler turns them into SIMD instructions.
 
+use wide::u8x16;
+
 use super::text::{hex_number, short_escape};
 
-pub(super) const BLOCK: usize = 32;
+pub(super) const LANES: usize = size_of::<u8x16>();
+pub(super) const BLOCK: usize = 2 * LANES;
 const EACH_BYTE: u64 = u64::MAX / 0xFF;
 
 /// Flipping bit 1 moves the quote next to the control characters, which saves a comparison.
@@ -20,16 +23,13 @@ fn mark_below(bytes: u64, limit: u64) -> u64 {
     bytes.wrapping_sub(EACH_BYTE * limit)
 }
 
-/// How many bytes come before the first special one, if there is one. Without `BACKSLASHES`, those
-/// are passed by.
+/// How many bytes come before the first special one, if there is one.
 #[inline(always)]
-fn plain_len<const BACKSLASHES: bool>(word: [u8; 8]) -> Option<usize> {
+fn plain_len(word: [u8; 8]) -> Option<usize> {
     let word = u64::from_le_bytes(word);
-    let mut marks = mark_below(word ^ (EACH_BYTE * 2), 0x21);
-    if BACKSLASHES {
-        marks |= mark_below(word ^ (EACH_BYTE * u64::from(b'\\')), 1);
-    }
-    marks &= !word & (EACH_BYTE * 0x80);
+    let quotes_and_controls = mark_below(word ^ (EACH_BYTE * 2), 0x21);
+    let backslashes = mark_below(word ^ (EACH_BYTE * u64::from(b'\\')), 1);
+    let marks = (quotes_and_controls | backslashes) & !word & (EACH_BYTE * 0x80);
     (marks != 0).then(|| marks.trailing_zeros() as usize / 8)
 }
 
@@ -45,39 +45,44 @@ pub(super) fn ends_in_escape(text: &[u8]) -> bool {
     }
 }
 
+/// The bytes from `at` on, to be compared all at once.
+#[inline(always)]
+pub(super) fn lanes(bytes: &[u8], at: usize) -> u8x16 {
+    u8x16::new(*bytes[at..].first_chunk().expect("the caller has enough"))
+}
+
+/// Marks each byte after the first two that is a quote, unless it follows exactly one backslash.
+#[inline(always)]
+fn mark_possible_ends(bytes: &[u8]) -> u8x16 {
+    let is = |at: usize, byte: u8| lanes(bytes, at).cmp_eq(byte.into());
+    is(2, b'"') & (is(0, b'\\') | !is(1, b'\\'))
+}
+
 /// Whether each quote after the first two bytes follows exactly one backslash.
 #[inline(always)]
 pub(super) fn has_only_escaped_quotes(bytes: &[u8; BLOCK + 2]) -> bool {
-    !any_in_block(|at| (bytes[at + 2] == b'"') & ((bytes[at + 1] != b'\\') | (bytes[at] == b'\\')))
+    (mark_possible_ends(bytes) | mark_possible_ends(&bytes[LANES..])).none()
 }
 
-/// Skips the rest of a string, without checking its escapes. For a short one that is the fastest way.
-/// `None` if it holds a control character, or ends within the last few bytes of `text`.
+/// Skips a string without checking its escapes, which for a short one is the fastest way. `json`
+/// starts at the colon before it. `None` if it holds a control character, or if its end is in doubt.
 #[inline(always)]
-pub(super) fn skip_short_string(text: &[u8]) -> Option<&[u8]> {
-    let mut at = 0;
-    // A block is read together with the two bytes before it.
-    if text
-        .get(..2)?
-        .iter()
-        .all(|&byte| byte >= b' ' && byte != b'"')
-    {
-        at = 2;
-        while let Some(block) = text[at - 2..].first_chunk()
-            && has_only_escaped_quotes(block) & !any_in_block(|at| block[at + 2] < b' ')
-        {
-            at += BLOCK;
-        }
-    }
+pub(super) fn skip_short_string(json: &[u8]) -> Option<&[u8]> {
+    let (mut start, last_start) = (0, json.len().checked_sub(LANES + 2)?);
     loop {
-        let Some(len) = plain_len::<false>(*text.get(at..)?.first_chunk()?) else {
-            at += 8;
-            continue;
-        };
-        match text.split_at(at + len) {
-            (before, [b'"', ..]) if ends_in_escape(before) => at += len + 1,
-            (_, rest) => return rest.strip_prefix(b"\""),
+        let bytes: &[u8; LANES + 2] = json[start..].first_chunk()?;
+        let is_control = lanes(bytes, 2).min(0x1F.into()).cmp_eq(lanes(bytes, 2));
+        let marks = (mark_possible_ends(bytes) | is_control).move_mask();
+        if marks != 0 {
+            return match &json[start + 1 + marks.trailing_zeros() as usize..] {
+                [before, b'"', rest @ ..] if *before != b'\\' => Some(rest),
+                _ => None,
+            };
         }
+        if start == last_start {
+            return None;
+        }
+        start = last_start.min(start + LANES);
     }
 }
 
@@ -89,7 +94,7 @@ pub(super) fn skip_plain_text(mut text: &[u8]) -> &[u8] {
         let Some((word, rest)) = text.split_first_chunk() else {
             return skip_plain_bytes(text);
         };
-        if let Some(len) = plain_len::<true>(*word) {
+        if let Some(len) = plain_len(*word) {
             return &text[len..];
         }
         text = rest;
@@ -105,7 +110,7 @@ fn skip_plain_blocks(mut text: &[u8]) -> &[u8] {
         text = rest;
     }
     while let Some((word, rest)) = text.split_first_chunk() {
-        if let Some(len) = plain_len::<true>(*word) {
+        if let Some(len) = plain_len(*word) {
             return &text[len..];
         }
         text = rest;
@@ -202,7 +207,7 @@ fn skip_blocks<const CODES: bool>(text: &[u8]) -> &[u8] {
 
 /// Tests each place in a block, without a branch.
 #[inline(always)]
-pub(super) fn any_in_block(test: impl Fn(usize) -> bool) -> bool {
+fn any_in_block(test: impl Fn(usize) -> bool) -> bool {
     (0..BLOCK).fold(false, |any, at| any | test(at))
 }
 
@@ -228,7 +233,7 @@ mod tests {
             "\"", "\\", "\n", r"\\", r"\b", r"\x", r"\u", r"\uAf0", r"\u0g00", r"\u:000",
         ];
         let mut random = fastrand::Rng::with_seed(7);
-        let mut valid = 0;
+        let (mut valid, mut skipped_as_short) = (0, 0);
         for _ in 0..10_000 {
             let kinds = random.usize(common.len() - 1..=common.len());
             let mut json = "\"".to_owned();
@@ -243,13 +248,14 @@ mod tests {
             let end = values.next().unwrap().ok().map(|_| values.byte_offset());
             let rest = skip_string(&json.as_bytes()[1..]);
             assert_eq!(rest.map(|rest| json.len() - rest.len()), end, "{json}");
-            if let Some(rest) = rest {
-                let padded = format!("{}        ", &json[1..]);
-                let short = skip_short_string(padded.as_bytes());
-                assert_eq!(short.map(<[u8]>::len), Some(rest.len() + 8), "{json}");
+            let member = format!(":{json}}}]}}}}");
+            if let (Some(rest), Some(short)) = (rest, skip_short_string(member.as_bytes())) {
+                assert_eq!(short.len(), rest.len() + 4, "{json}");
+                skipped_as_short += 1;
             }
             valid += usize::from(end.is_some());
         }
         assert!((2_000..8_000).contains(&valid), "{valid}");
+        assert!(skipped_as_short > valid / 2, "{skipped_as_short}");
     }
 }

@@ -185,29 +185,30 @@ impl<R: Body<Data = Bytes>, F: ?Sized> Exchange<R, F> {
     ) -> Poll<Option<Result<Frame<Bytes>, R::Error>>> {
         let exchange = self.project();
         let (mut body, permit) = (exchange.body, exchange.permit);
-        if permit
-            .as_mut()
-            .is_some_and(|it| it.poll_cut_off(cx).is_ready())
-        {
-            *permit = None;
-            body.set(None);
-        }
-        let Some(mut body) = body.as_pin_mut() else {
+        let Some(mut open_body) = body.as_mut().as_pin_mut() else {
             return Poll::Ready(None);
         };
         let Some(held) = permit else {
-            return body.poll_frame(cx);
+            return open_body.poll_frame(cx);
         };
-        let polled = body.as_mut().poll_frame(cx);
+        let polled = open_body.as_mut().poll_frame(cx);
         if let Poll::Ready(frame) = &polled {
             if let Some(Ok(frame)) = frame
                 && let Some(data) = frame.data_ref()
             {
                 held.see_data(data);
             }
-            if !matches!(frame, Some(Ok(_))) || body.is_end_stream() {
+            if !matches!(frame, Some(Ok(_))) || open_body.is_end_stream() {
                 held.see_end(matches!(frame, Some(Err(_))));
                 *permit = None;
+                return polled;
+            }
+        }
+        if held.poll_cut_off(cx).is_ready() {
+            *permit = None;
+            body.set(None);
+            if polled.is_pending() {
+                return Poll::Ready(None);
             }
         }
         polled

@@ -66,18 +66,12 @@ impl<'a> UsualResult<'a> {
     fn read_members(&mut self, cursor: &mut Cursor<'a>) -> Option<()> {
         loop {
             if cursor.eat(br#""content":["#) {
-                // The SDKs put a block's type first, and a sorted map puts its text first.
-                let is_text =
-                    cursor.eat(br#"{"type":"text","text":""#) || cursor.eat(br#"{"text":""#);
-                if is_text {
-                    *cursor = Cursor::new(skip_short_string(cursor.rest())?);
-                    cursor.eat(br#","type":"text""#);
-                }
-                if !(is_text && cursor.eat(b"}]")) {
-                    skip_containers(cursor, 1 + u64::from(is_text))?;
-                }
+                *cursor = Cursor::new(match skip_one_text(cursor.rest()) {
+                    Some(rest) => rest,
+                    None => skip_container(cursor.rest())?,
+                });
             } else if cursor.eat(br#""structuredContent":{"#) {
-                skip_containers(cursor, 1)?;
+                *cursor = Cursor::new(skip_container(cursor.rest())?);
             } else if self.cost.is_none() && cursor.eat(br#""_meta":{"#) {
                 cursor.take(br#""mcp-rate-limit/cost":{""#)?;
                 let rule = cursor.plain_text();
@@ -96,13 +90,30 @@ impl<'a> UsualResult<'a> {
     }
 }
 
-/// `None` also if they span lines, since in an event a later line need not be data.
-fn skip_containers(cursor: &mut Cursor<'_>, mut depth: u64) -> Option<()> {
-    let bytes = cursor.rest();
-    let rest = Tokenizer::default().skip_containers(bytes, &mut depth)?;
-    *cursor = Cursor::new(rest);
-    let skipped = &bytes[..bytes.len() - rest.len()];
+/// Skips the rest of a list of content, if that is one block of text.
+#[inline(always)]
+fn skip_one_text(json: &[u8]) -> Option<&[u8]> {
+    let mut cursor = Cursor::new(json);
+    // The SDKs put a block's type first, and a sorted map puts its text first.
+    let is_type_first = cursor.eat(br#"{"type":"text","text""#);
+    if !is_type_first {
+        cursor.take(br#"{"text""#)?;
+    }
+    cursor.rest().starts_with(b":\"").then_some(())?;
+    let rest = skip_short_string(cursor.rest())?;
+    match is_type_first {
+        true => rest.strip_prefix(b"}]"),
+        false => rest.strip_prefix(br#","type":"text"}]"#),
+    }
+}
+
+/// Skips the rest of a list or an object. `None` also if it spans lines, since in an event a later
+/// line need not be data.
+#[inline(never)]
+fn skip_container(json: &[u8]) -> Option<&[u8]> {
+    let rest = Tokenizer::default().skip_containers(json, &mut 1)?;
+    let skipped = &json[..json.len() - rest.len()];
     memchr::memchr2(b'\r', b'\n', skipped)
         .is_none()
-        .then_some(())
+        .then_some(rest)
 }

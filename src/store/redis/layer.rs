@@ -158,7 +158,12 @@ impl Layer {
         charges.list.iter().map(read).collect()
     }
 
-    pub(super) fn adjust(self: &Arc<Self>, charges: &Charges, change: Change, now: u64) -> Answer<()> {
+    pub(super) fn adjust(
+        self: &Arc<Self>,
+        charges: &Charges,
+        change: Change,
+        now: u64,
+    ) -> Answer<()> {
         let applies = |charge: &&Charge| match change {
             Change::Ban(_) => charge.meter == Meter::Ban,
             // Redis never hears of a request that `Open` let through uncounted.

@@ -126,7 +126,9 @@ impl Layer {
         };
         let surplus = charges.with(charges.list.iter().enumerate().filter_map(surplus));
         if surplus.list.iter().any(|charge| charge.units > 0) {
-            _ = self.memory.adjust(&surplus, Change::Refund(None), self.now());
+            _ = self
+                .memory
+                .adjust(&surplus, Change::Refund(None), self.now());
         }
     }
 

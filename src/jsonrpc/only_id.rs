@@ -1,0 +1,60 @@
+//! Finds a request's id, and makes sure that it has no second one.
+
+use wide::u8x16;
+
+use super::{
+    Depth, Messages,
+    cursor::Cursor,
+    message::LONGEST_ID,
+    strings::{LANES, lanes},
+};
+
+/// The id of a single request, as JSON. `None` if it has two, since servers disagree on which wins.
+#[inline]
+pub(crate) fn only_id(body: &[u8]) -> Option<&[u8]> {
+    usual_only_id(body).or_else(|| {
+        let mut messages = Messages::default();
+        messages.read(body, Depth::Names(None), 1).ok()?;
+        messages.list.pop()?.only_id().map(str::as_bytes)
+    })
+}
+
+/// The official clients put a number first or last. A search of the rest is several times cheaper
+/// than parsing it.
+#[inline(always)]
+fn usual_only_id(body: &[u8]) -> Option<&[u8]> {
+    let mut cursor = Cursor::new(body);
+    let (id, rest) = if cursor.eat(br#"{"jsonrpc":"2.0","id":"#) {
+        let id = cursor.digits()?;
+        cursor.take(b",")?;
+        (id, cursor.rest())
+    } else {
+        let members = body.strip_suffix(b"}")?;
+        let end_of_key = members.iter().rposition(|byte| !byte.is_ascii_digit())?;
+        let (rest, id) = members.split_at(end_of_key + 1);
+        (id, rest.strip_suffix(br#","id":"#)?)
+    };
+    ((1..=LONGEST_ID).contains(&id.len()) && !could_hold_id(rest)).then_some(id)
+}
+
+/// Whether `json` could hold the key `id`: in any letter case, or with a letter escaped.
+#[inline(always)]
+fn could_hold_id(json: &[u8]) -> bool {
+    const WINDOW: usize = LANES + 3;
+    let could_start_in = |bytes: &[u8; WINDOW]| {
+        let is = |at: usize, byte: u8| lanes(bytes, at).cmp_eq(byte.into());
+        let is_letter =
+            |at: usize, byte: u8| (lanes(bytes, at) | u8x16::splat(0x20)).cmp_eq(byte.into());
+        let is_key = is(0, b'"') & is_letter(1, b'i') & is_letter(2, b'd') & is(3, b'"');
+        let is_escape = is(0, b'\\') & is(1, b'u') & is(3, b'0');
+        (is_key | is_escape).any()
+    };
+    let mut rest = json;
+    while let Some(bytes) = rest.first_chunk() {
+        if could_start_in(bytes) {
+            return true;
+        }
+        rest = &rest[LANES..];
+    }
+    json.last_chunk().is_none_or(could_start_in)
+}
