@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     Engine,
+    context::RequestContext,
     sessions::SessionId,
     settlement::{End, Settlement},
     unanswered::Unanswered,
@@ -47,14 +48,18 @@ struct State {
 
 impl Call {
     #[inline(always)]
-    pub(super) fn new(engine: &Arc<Engine>, unanswered: Unanswered) -> Self {
+    pub(super) fn new(
+        engine: &Arc<Engine>,
+        context: &RequestContext,
+        unanswered: Unanswered,
+    ) -> Self {
         Self {
             engine: Arc::clone(engine),
             session: None,
             id: None,
             state: Mutex::new(State {
                 unanswered,
-                settlement: Settlement::default(),
+                settlement: Settlement::new(context),
                 has_client_left: false,
                 is_cancelled: false,
                 is_stopped: false,

@@ -42,6 +42,7 @@ impl Registration {
 
     /// With `needs_own_id`, it is `None` if another call in the session is waiting for an answer
     /// under the same id.
+    #[inline(always)]
     pub(super) fn in_session(
         mut call: Call,
         session: SessionId,

@@ -81,14 +81,12 @@ impl Reservation {
 }
 
 /// One request's reservations.
-#[derive(Default)]
 pub(super) struct Settlement {
     payment: Payment,
     reservations: Reservations,
 }
 
 /// What it takes to find the counters that a request has paid into.
-#[derive(Default)]
 struct Payment {
     scope_index: usize,
     network: u64,
@@ -97,22 +95,31 @@ struct Payment {
 }
 
 impl Settlement {
+    /// One with no reservations yet.
+    #[inline(always)]
+    pub(super) fn new(context: &RequestContext) -> Self {
+        let payment = Payment {
+            scope_index: context.route.index,
+            network: context.origin.network(),
+            overrides: None,
+            time: ChargeTime::default(),
+        };
+        Self {
+            payment,
+            reservations: Reservations::new(),
+        }
+    }
+
     /// Says whether any reservation takes a report. It fills the settlement in where it stands, which
     /// is faster than building one and moving it.
     #[inline(always)]
     pub(super) fn reserve(
         &mut self,
-        context: &RequestContext,
         overrides: Option<QuotaOverrides>,
         paid_at: ChargeTime,
         reservations: impl Iterator<Item = Reservation>,
     ) -> bool {
-        self.payment = Payment {
-            scope_index: context.route.index,
-            network: context.origin.network(),
-            overrides,
-            time: paid_at,
-        };
+        (self.payment.overrides, self.payment.time) = (overrides, paid_at);
         let mut takes_reports = false;
         for reservation in reservations {
             takes_reports |= reservation.settles;

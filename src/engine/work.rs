@@ -69,7 +69,7 @@ impl<'a> Admission<'a> {
         if needs_own_id && messages.ids().any(|id| id.is_none()) {
             return Err(RequestError::IdInUse);
         }
-        let call = Call::new(self.engine, messages);
+        let call = Call::new(self.engine, self.context, messages);
         let call = Registration::in_session(call, session, id_to_echo, needs_own_id);
         work.call = Some(call.ok_or(RequestError::IdInUse)?);
         Ok(())
@@ -107,15 +107,10 @@ impl<'a> Admission<'a> {
             let call = permit.call.get_or_insert_with(|| {
                 let ids = work.batch_ids.take();
                 let messages = ids.map_or(Unanswered::Single(None), Unanswered::Batch);
-                Registration::without_session(Call::new(engine, messages))
+                Registration::without_session(Call::new(engine, self.context, messages))
             });
             let takes_reports = Call::fill_settlement(&mut call.0, |settlement| {
-                settlement.reserve(
-                    self.context,
-                    work.overrides.take(),
-                    receipt.time,
-                    reservations,
-                )
+                settlement.reserve(work.overrides.take(), receipt.time, reservations)
             });
             if takes_reports {
                 permit.needs_result = true;

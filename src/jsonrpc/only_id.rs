@@ -6,7 +6,7 @@ use super::{
     Depth, Messages,
     cursor::Cursor,
     message::LONGEST_ID,
-    strings::{LANES, lanes},
+    strings::{LANES, find_marks, lanes},
 };
 
 /// The id of a single request, as JSON. `None` if it has two, since servers disagree on which wins.
@@ -41,20 +41,13 @@ fn usual_only_id(body: &[u8]) -> Option<&[u8]> {
 #[inline(always)]
 fn could_hold_id(json: &[u8]) -> bool {
     const WINDOW: usize = LANES + 3;
-    let could_start_in = |bytes: &[u8; WINDOW]| {
+    let mark_starts = |bytes: &[u8; WINDOW]| {
         let is = |at: usize, byte: u8| lanes(bytes, at).cmp_eq(byte.into());
         let is_letter =
             |at: usize, byte: u8| (lanes(bytes, at) | u8x16::splat(0x20)).cmp_eq(byte.into());
         let is_key = is(0, b'"') & is_letter(1, b'i') & is_letter(2, b'd') & is(3, b'"');
         let is_escape = is(0, b'\\') & is(1, b'u') & is(3, b'0');
-        (is_key | is_escape).any()
+        is_key | is_escape
     };
-    let mut rest = json;
-    while let Some(bytes) = rest.first_chunk() {
-        if could_start_in(bytes) {
-            return true;
-        }
-        rest = &rest[LANES..];
-    }
-    json.last_chunk().is_none_or(could_start_in)
+    json.len() < WINDOW || find_marks(json, mark_starts).is_some()
 }

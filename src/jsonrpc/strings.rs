@@ -51,6 +51,23 @@ pub(super) fn lanes(bytes: &[u8], at: usize) -> u8x16 {
     u8x16::new(*bytes[at..].first_chunk().expect("the caller has enough"))
 }
 
+/// Moves a window over `bytes`, [`LANES`] at a time, until `mark` marks something in it. Gives the
+/// window's start and a bit for each mark. `None` also if the window is longer than `bytes`.
+#[inline(always)]
+pub(super) fn find_marks<const WINDOW: usize>(
+    bytes: &[u8],
+    mark: impl Fn(&[u8; WINDOW]) -> u8x16,
+) -> Option<(usize, i32)> {
+    let (mut start, last_start) = (0, bytes.len().checked_sub(WINDOW)?);
+    loop {
+        match mark(bytes[start..].first_chunk()?).move_mask() {
+            0 if start == last_start => return None,
+            0 => start = last_start.min(start + LANES),
+            marks => return Some((start, marks)),
+        }
+    }
+}
+
 /// Marks each byte after the first two that is a quote, unless it follows exactly one backslash.
 #[inline(always)]
 fn mark_possible_ends(bytes: &[u8]) -> u8x16 {
@@ -68,21 +85,13 @@ pub(super) fn has_only_escaped_quotes(bytes: &[u8; BLOCK + 2]) -> bool {
 /// starts at the colon before it. `None` if it holds a control character, or if its end is in doubt.
 #[inline(always)]
 pub(super) fn skip_short_string(json: &[u8]) -> Option<&[u8]> {
-    let (mut start, last_start) = (0, json.len().checked_sub(LANES + 2)?);
-    loop {
-        let bytes: &[u8; LANES + 2] = json[start..].first_chunk()?;
+    let (start, marks) = find_marks(json, |bytes: &[u8; LANES + 2]| {
         let is_control = lanes(bytes, 2).min(0x1F.into()).cmp_eq(lanes(bytes, 2));
-        let marks = (mark_possible_ends(bytes) | is_control).move_mask();
-        if marks != 0 {
-            return match &json[start + 1 + marks.trailing_zeros() as usize..] {
-                [before, b'"', rest @ ..] if *before != b'\\' => Some(rest),
-                _ => None,
-            };
-        }
-        if start == last_start {
-            return None;
-        }
-        start = last_start.min(start + LANES);
+        mark_possible_ends(bytes) | is_control
+    })?;
+    match &json[start + 1 + marks.trailing_zeros() as usize..] {
+        [before, b'"', rest @ ..] if *before != b'\\' => Some(rest),
+        _ => None,
     }
 }
 

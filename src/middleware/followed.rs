@@ -83,7 +83,7 @@ where
     R: Body<Data = Bytes> + Send + 'static,
 {
     #[inline]
-    pub(super) fn new(future: F, permit: Option<Permit>) -> Self {
+    pub(super) fn new(future: F, permit: &mut Option<Permit>) -> Self {
         let see_out = |mut exchange: Pin<Box<Exchange<R, FutureSlot<F>>>>| {
             spawn(async move {
                 exchange.as_mut().start_seeing_out();
@@ -99,13 +99,17 @@ where
                 }
             });
         };
-        let exchange = Exchange {
-            body: None,
-            permit,
-            future: SyncWrapper::new(Some(future)),
-        };
+        // With the allocation made first, the exchange is built in place and not copied there.
+        let exchange = Box::write(
+            Box::new_uninit(),
+            Exchange {
+                body: None,
+                permit: permit.take(),
+                future: SyncWrapper::new(Some(future)),
+            },
+        );
         Self {
-            exchange: Some(Box::pin(exchange)),
+            exchange: Some(exchange.into()),
             see_out,
         }
     }

@@ -91,7 +91,7 @@ where
     pub(super) fn running(future: S::Future, way: &mut Way<B>, engine: Guard<Arc<Engine>>) -> Self {
         let state = match way.permit {
             Some(_) => State::Followed {
-                followed: FollowedFuture::new(future, way.permit.take()),
+                followed: FollowedFuture::new(future, &mut way.permit),
             },
             None => {
                 let body = way.unwatched_body.take();
