@@ -14,7 +14,7 @@ use super::{
     unanswered::Unanswered,
 };
 use crate::{
-    jsonrpc::{Ending, EndingKind, id_key},
+    jsonrpc::{Ending, EndingKind, EventId, id_key},
     sync::{lock, remember_task},
 };
 
@@ -41,7 +41,7 @@ struct State {
     /// The server has accepted that request.
     is_stopped: bool,
     /// The `Last-Event-ID` that its client came back with, for the rest of some stream.
-    resumed_from: Option<Box<[u8]>>,
+    resumed_from: Option<EventId>,
     /// The task that has the request, or its permit.
     task: Option<Waker>,
 }
@@ -127,8 +127,8 @@ impl Call {
         self.tell(|state| state.is_stopped = true);
     }
 
-    pub(super) fn resume(&self, last_event_id: &[u8]) {
-        self.tell(|state| state.resumed_from = state.has_client_left.then(|| last_event_id.into()));
+    pub(super) fn resume(&self, last_event_id: EventId) {
+        self.tell(|state| state.resumed_from = state.has_client_left.then_some(last_event_id));
     }
 
     pub(super) fn poll_cancelled(&self, cx: &Context<'_>) -> Poll<()> {
@@ -141,7 +141,7 @@ impl Call {
     }
 
     /// Gives each event id that its client comes back with.
-    pub(super) fn poll_resumed(&self, cx: &Context<'_>) -> Poll<Box<[u8]>> {
+    pub(super) fn poll_resumed(&self, cx: &Context<'_>) -> Poll<EventId> {
         self.poll(cx, |state| state.resumed_from.take())
     }
 

@@ -14,7 +14,7 @@ use super::{
     unanswered::{BatchIds, Unanswered},
 };
 use crate::{
-    jsonrpc::{Depth, Message, Messages, id_key, only_id},
+    jsonrpc::{Depth, EventId, Message, Messages, id_key, only_id},
     policy::{BuiltIn, QuotaOverrides},
     refusal::RequestError,
     store::{Charge, Receipt},
@@ -155,9 +155,8 @@ impl<'a> Admission<'a> {
         } else if let Some(last_event_id) = head.headers.get(LAST_EVENT_ID)
             && !calls.is_empty()
         {
-            calls
-                .iter()
-                .for_each(|call| call.resume(last_event_id.as_bytes()));
+            let last_event_id = EventId::new(last_event_id.as_bytes());
+            calls.iter().for_each(|call| call.resume(last_event_id));
             permit.extras().resumed_calls = calls;
             permit.read_response(&mut head.headers, self.context.transport);
         }

@@ -29,7 +29,7 @@ pub(crate) use self::{
     only_id::only_id,
     params::{Params, read_params},
     prefilter::ToolNamePrefilter,
-    response::{Ending, EndingKind, ResponseReader, UsualResult},
+    response::{Ending, EndingKind, EventId, ResponseReader},
 };
 
 /// How much of a body the reader needs.

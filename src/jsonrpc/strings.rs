@@ -81,10 +81,11 @@ pub(super) fn has_only_escaped_quotes(bytes: &[u8; BLOCK + 2]) -> bool {
     (mark_possible_ends(bytes) | mark_possible_ends(&bytes[LANES..])).none()
 }
 
-/// Skips a string without checking its escapes, which for a short one is the fastest way. `json`
-/// starts at the colon before it. `None` if it holds a control character, or if its end is in doubt.
+/// Skips a string without checking its escapes, which for a short one is the fastest way. `json` starts
+/// at the colon before it. `None` if it holds a control character, or if its end is in doubt.
 #[inline(always)]
 pub(super) fn skip_short_string(json: &[u8]) -> Option<&[u8]> {
+    json.starts_with(b":\"").then_some(())?;
     let (start, marks) = find_marks(json, |bytes: &[u8; LANES + 2]| {
         let is_control = lanes(bytes, 2).min(0x1F.into()).cmp_eq(lanes(bytes, 2));
         mark_possible_ends(bytes) | is_control

@@ -86,7 +86,7 @@ impl Window {
         (self.used > 0).then(|| self.oldest + period - now)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&mut self, units: u64, limit: u64, period: u64, now: u64) {
         // Threads read the clock before they take the lock, so times can arrive out of order.
         let time = now.max(self.newest.time);

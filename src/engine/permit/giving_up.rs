@@ -49,7 +49,7 @@ impl Permit {
         // A server resumes a stream only once the old connection is gone.
         if let Some(call) = self.call.as_ref().filter(|_| has_client_left)
             && let Poll::Ready(event_id) = call.poll_resumed(cx)
-            && self.response.event_ids().any(|own| *own == *event_id)
+            && self.response.event_ids().contains(&event_id)
         {
             self.await_resumption(End::Unknown);
             return Poll::Ready(());

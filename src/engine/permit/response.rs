@@ -1,5 +1,7 @@
 //! Watches the response go by, to see how the permit's call ends.
 
+use std::ops::ControlFlow::{self, Break, Continue};
+
 use http::{
     HeaderMap, HeaderValue, StatusCode,
     header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE},
@@ -10,7 +12,7 @@ use super::Permit;
 use crate::{
     engine::{call::Call, context::EVENT_STREAM, settlement::End},
     headers::Transport,
-    jsonrpc::{Ending, ResponseReader, UsualResult},
+    jsonrpc::{Ending, EventId, ResponseReader},
 };
 
 #[derive(Default)]
@@ -21,7 +23,7 @@ pub(super) struct ResponseWatch {
     format: Option<Format>,
     /// Whether the body has brought all the call's answers, so that nothing is left to settle.
     pub(super) is_answered: bool,
-    /// `None` until bytes have come that are not simply the call's whole result.
+    /// `None` until bytes have come that leave more to be read.
     reader: Option<Box<ResponseReader>>,
 }
 
@@ -53,8 +55,10 @@ impl Format {
 
 impl ResponseWatch {
     /// The latest events' ids, by which a client can resume the stream.
-    pub(super) fn event_ids(&self) -> impl Iterator<Item = &[u8]> {
-        self.reader.iter().flat_map(|reader| reader.event_ids())
+    pub(super) fn event_ids(&self) -> &[EventId] {
+        self.reader
+            .as_deref()
+            .map_or(&[], ResponseReader::event_ids)
     }
 }
 
@@ -99,37 +103,39 @@ impl Permit {
     }
 
     /// Settles each call that these bytes end, before the client can see them.
-    pub(crate) fn see_data(&mut self, mut data: &[u8]) {
+    pub(crate) fn see_data(&mut self, data: &[u8]) {
         let Some(format) = self.response.format.filter(|_| !data.is_empty()) else {
             return;
         };
-        let is_event_stream = format == Format::Events;
-        if self.response.reader.is_none()
-            && let Some(result) = UsualResult::read(data, is_event_stream)
-        {
-            self.see_ending(&result.ending());
-            if self.response.format.is_none() {
-                return;
-            }
-            data = &[];
+        // Most responses are one frame, and their reader is never boxed.
+        let (mut kept, mut new) = (self.response.reader.take(), None);
+        let reader = match kept.as_deref_mut() {
+            Some(reader) => reader,
+            None => new.insert(ResponseReader::new(format == Format::Events)),
+        };
+        match reader.feed(
+            data,
+            #[inline(always)]
+            |ending| self.see_ending(&ending),
+        ) {
+            Break(()) => self.response.format = None,
+            Continue(()) => self.response.reader = kept.or_else(|| new.map(Box::new)),
         }
-        let new = || Box::new(ResponseReader::new(is_event_stream));
-        let mut reader = self.response.reader.take().unwrap_or_else(new);
-        reader.feed(data, &mut |ending| self.see_ending(&ending));
-        self.response.reader = Some(reader);
     }
 
+    /// Breaks once nothing in the rest of the body matters.
     #[inline(always)]
-    fn see_ending(&mut self, ending: &Ending<'_>) {
+    fn see_ending(&mut self, ending: &Ending<'_>) -> ControlFlow<()> {
         if let Some(call) = &mut self.call {
             self.response.is_answered |= Call::answer(&mut call.0, ending);
         }
         let resumed = self.extras.as_ref().map_or(&[][..], |it| &it.resumed_calls);
-        resumed
-            .iter()
-            .for_each(|call| call.answer_elsewhere(ending));
-        if self.response.is_answered && resumed.is_empty() {
-            self.response.format = None;
+        for call in resumed {
+            call.answer_elsewhere(ending);
+        }
+        match self.response.is_answered && resumed.is_empty() {
+            true => Break(()),
+            false => Continue(()),
         }
     }
 
@@ -145,7 +151,7 @@ impl Permit {
 
     #[cold]
     fn end_unanswered(&mut self, format: Format, has_session: bool, is_broken: bool) {
-        let is_resumable = self.response.event_ids().next().is_some();
+        let is_resumable = !self.response.event_ids().is_empty();
         let is_empty = self.response.reader.is_none();
         match (is_resumable, has_session) {
             // The server has most likely died, and its slots must not stay taken.

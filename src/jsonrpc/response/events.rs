@@ -2,107 +2,150 @@
 //!
 //! The parsers on crates.io hold each event whole, and a result can be hundreds of megabytes.
 
-use std::collections::VecDeque;
+use std::mem::take;
 
-use super::{Ending, scanner::Scanner};
+use ahash::RandomState;
+use smallvec::SmallVec;
+use thin_vec::ThinVec;
 
-/// The longest line that is compared.
-const MESSAGE_EVENT: &[u8] = b"event: message";
-const LINE_START: usize = MESSAGE_EVENT.len() + 1;
-const LONGEST_ID: usize = 256;
+use crate::jsonrpc::cursor::Cursor;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+const DATA: &[u8] = b"data:";
+/// How much is kept of a line that a piece ends in. It has room for an id of 256 bytes.
+const LINE_START: usize = "id: ".len() + 256;
 /// A client resumes from the last event that it received, which is seldom far behind.
 const IDS_KEPT: usize = 32;
 
+/// A hash of an event's id. A client that could forge one knows the real ids anyway.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct EventId(u64);
+
+impl EventId {
+    #[inline]
+    pub(crate) fn new(id: &[u8]) -> Self {
+        Self(RandomState::with_seeds(0, 0, 0, 0).hash_one(id))
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct EventStream {
-    /// The start of the current line, unless it is known to be data.
-    line: [u8; LINE_START],
-    line_len: usize,
-    is_in_data: bool,
-    /// Whether the last line ended in CR, so that an LF which follows ends no further line.
+    line: Line,
+    /// What earlier pieces held of a line that is [`Line::Unknown`].
+    line_start: ThinVec<u8>,
+    /// Whether the last piece ended in CR, so that an LF which follows ends no further line.
     is_after_cr: bool,
     /// Whether the event has a type other than `message`. Clients ignore such events.
     is_other_event: bool,
-    /// The rest of the current line, if it is an event's id.
-    rest_of_id: Vec<u8>,
-    /// The latest events' ids.
-    pub(super) ids: VecDeque<Vec<u8>>,
+    /// The latest events' ids, oldest first.
+    pub(super) ids: SmallVec<[EventId; 2]>,
+}
+
+/// The current line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Line {
+    #[default]
+    Unknown,
+    Data,
+    Ignored,
+}
+
+/// What a line holds, or as much of one as a piece has.
+pub(super) enum Part<'a> {
+    /// It includes the line's end, which in JSON is white space.
+    Data(&'a [u8]),
+    EndOfEvent,
+    Other,
 }
 
 impl EventStream {
-    pub(super) fn feed(
-        &mut self,
-        mut bytes: &[u8],
-        scanner: &mut Scanner,
-        on_ending: &mut dyn FnMut(Ending<'_>),
-    ) {
-        while let [byte, rest @ ..] = bytes {
-            let is_after_cr = std::mem::replace(&mut self.is_after_cr, *byte == b'\r');
-            if matches!(byte, b'\r' | b'\n') {
-                if self.is_in_data {
-                    scanner.feed(b"\n", on_ending);
-                }
-                if !(is_after_cr && *byte == b'\n') {
-                    self.end_line(scanner);
-                }
-                bytes = rest;
-            } else if self.is_in_data || self.line_len == LINE_START {
-                let len = memchr::memchr2(b'\r', b'\n', bytes).unwrap_or(bytes.len());
-                if self.is_in_data {
-                    scanner.feed(&bytes[..len], on_ending);
-                } else if self.line.starts_with(b"id:") {
-                    let room = LONGEST_ID - self.rest_of_id.len();
-                    self.rest_of_id.extend_from_slice(&bytes[..len.min(room)]);
-                }
-                bytes = &bytes[len..];
-            } else {
-                bytes = self.read_line_start(bytes);
+    /// Takes what servers write before an event's data, if that comes next. Says whether data does then.
+    #[inline(always)]
+    pub(super) fn enter_data(&mut self, bytes: &mut &[u8]) -> bool {
+        if self.is_at_line_start() && !self.is_other_event {
+            let mut cursor = Cursor::new(bytes);
+            _ = cursor.eat(b"event: message\n") || cursor.eat(b"event: message\r\n");
+            if cursor.eat(b"data: ") {
+                (*bytes, self.line, self.is_after_cr) = (cursor.rest(), Line::Data, false);
             }
         }
+        self.line == Line::Data
     }
 
-    /// Takes at least one byte of a line that is not yet known to be data.
-    fn read_line_start<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
-        if self.line_len == 0 {
-            // The lines that servers really write take one comparison each.
-            if let Some(rest) = bytes
-                .strip_prefix(b"data:")
-                .filter(|_| !self.is_other_event)
-            {
-                self.is_in_data = true;
-                return rest;
-            }
-            if let Some(rest @ [b'\r' | b'\n', ..]) = bytes.strip_prefix(MESSAGE_EVENT) {
-                self.line_len = MESSAGE_EVENT.len();
-                self.line[..MESSAGE_EVENT.len()].copy_from_slice(MESSAGE_EVENT);
-                return rest;
-            }
-        }
-        self.line[self.line_len] = bytes[0];
-        self.line_len += 1;
-        match &self.line[..self.line_len] {
-            b"data:" => self.is_in_data = !self.is_other_event,
-            b"\xEF\xBB\xBF" => self.line_len = 0,
-            _ => {}
-        }
-        &bytes[1..]
+    #[inline(always)]
+    fn is_at_line_start(&self) -> bool {
+        self.line == Line::Unknown && self.line_start.is_empty()
     }
 
-    fn end_line(&mut self, scanner: &mut Scanner) {
-        let line = &self.line[..self.line_len];
-        if line.is_empty() && !self.is_in_data {
+    /// Takes at most one line, and at least one byte if there is one.
+    #[inline(always)]
+    pub(super) fn take_part<'a>(&mut self, bytes: &mut &'a [u8]) -> Part<'a> {
+        if take(&mut self.is_after_cr)
+            && let [b'\n', rest @ ..] = *bytes
+        {
+            *bytes = rest;
+            return Part::Other;
+        }
+        let end = memchr::memchr2(b'\r', b'\n', bytes);
+        let text;
+        (text, *bytes) = bytes.split_at(end.map_or(bytes.len(), |end| end + 1));
+        let part = match self.line {
+            _ if self.is_at_line_start() && end.is_some() => self.read_line(text),
+            Line::Unknown => self.read_cut_line(text, end.is_some()),
+            Line::Data => Part::Data(text),
+            Line::Ignored => Part::Other,
+        };
+        if let Some(end) = end {
+            (self.line, self.is_after_cr) = (Line::Unknown, text[end] == b'\r');
+        }
+        part
+    }
+
+    /// Reads a line, or enough of its start.
+    #[inline(always)]
+    fn read_line<'a>(&mut self, line: &'a [u8]) -> Part<'a> {
+        self.line = Line::Ignored;
+        let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+        if let Some(data) = line.strip_prefix(DATA).filter(|_| !self.is_other_event) {
+            self.line = Line::Data;
+            return Part::Data(data);
+        }
+        let ([line @ .., b'\r' | b'\n'] | line) = line;
+        if line.is_empty() {
             self.is_other_event = false;
-            scanner.restart();
-        } else if let Some(kind) = line.strip_prefix(b"event:") {
-            self.is_other_event = !matches!(kind, b"" | b" " | b"message" | b" message");
-        } else if let Some(id) = line.strip_prefix(b"id:") {
-            let id = [id.trim_ascii_start(), &self.rest_of_id].concat();
-            self.rest_of_id.clear();
-            if !id.is_empty() {
-                self.ids.truncate(IDS_KEPT - 1);
-                self.ids.push_front(id);
+            return Part::EndOfEvent;
+        }
+        if let Some(kind) = line.strip_prefix(b"event:") {
+            let kind = kind.strip_prefix(b" ").unwrap_or(kind);
+            self.is_other_event = !(kind == b"message" || kind.is_empty());
+        } else if let Some(id @ [_, ..]) = line.strip_prefix(b"id:").map(<[u8]>::trim_ascii_start) {
+            if self.ids.len() == IDS_KEPT {
+                self.ids.remove(0);
+            }
+            self.ids.push(EventId::new(id));
+        }
+        Part::Other
+    }
+
+    /// Collects the start of a line that comes in several pieces, and reads it once it has enough.
+    #[cold]
+    fn read_cut_line<'a>(&mut self, mut text: &'a [u8], has_ended: bool) -> Part<'a> {
+        let has_enough = |start: &[u8]| {
+            start.len() == LINE_START
+                || start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(start) == DATA
+        };
+        while !has_enough(&self.line_start) {
+            match text.split_off_first() {
+                Some(&byte) => self.line_start.push(byte),
+                None if has_ended => break,
+                None => return Part::Other,
             }
         }
-        (self.line_len, self.is_in_data) = (0, false);
+        let start = take(&mut self.line_start);
+        match self.read_line(&start) {
+            Part::Data(_) => Part::Data(text),
+            Part::EndOfEvent => Part::EndOfEvent,
+            Part::Other => Part::Other,
+        }
     }
 }

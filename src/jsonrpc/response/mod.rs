@@ -2,42 +2,106 @@
 
 mod events;
 mod scanner;
+mod short;
 mod tokens;
-mod usual;
 
-pub(crate) use self::usual::UsualResult;
-use self::{events::EventStream, scanner::Scanner};
+use std::{
+    mem::{replace, take},
+    ops::ControlFlow::{self, Continue},
+};
+
+pub(crate) use self::events::EventId;
+use self::{
+    events::{EventStream, Part},
+    scanner::Scanner,
+    short::ShortResponse,
+};
 
 /// Reads the body of one HTTP response, in pieces that may be cut anywhere.
 #[derive(Debug)]
 pub(crate) struct ResponseReader {
     /// `None` if the body is plain JSON.
     events: Option<EventStream>,
-    scanner: Scanner,
+    document: Document,
+    /// `None` until a document cannot be read in one go.
+    scanner: Option<Box<Scanner>>,
+}
+
+/// How far the reader is with the body's JSON, or with that of the current event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Document {
+    Unread,
+    BeingScanned,
+    ReadInOneGo,
 }
 
 impl ResponseReader {
+    #[inline]
     pub(crate) fn new(is_event_stream: bool) -> Self {
         Self {
             events: is_event_stream.then(EventStream::default),
-            scanner: Scanner::default(),
+            document: Document::Unread,
+            scanner: None,
         }
     }
 
     /// The latest events' ids, by which a client can resume the stream.
-    pub(crate) fn event_ids(&self) -> impl Iterator<Item = &[u8]> {
-        self.events
-            .iter()
-            .flat_map(|events| &events.ids)
-            .map(Vec::as_slice)
+    pub(crate) fn event_ids(&self) -> &[EventId] {
+        self.events.as_ref().map_or(&[], |events| &events.ids)
     }
 
-    /// Calls `on_ending` for each JSON-RPC response whose last byte is in `bytes`.
-    pub(crate) fn feed(&mut self, bytes: &[u8], on_ending: &mut dyn FnMut(Ending<'_>)) {
-        match &mut self.events {
-            Some(events) => events.feed(bytes, &mut self.scanner, on_ending),
-            None => self.scanner.feed(bytes, on_ending),
+    /// Calls `on_ending` for each JSON-RPC response whose last byte is in `bytes`. Once that breaks,
+    /// the reader must not be fed again.
+    #[inline(always)]
+    pub(crate) fn feed(
+        &mut self,
+        mut bytes: &[u8],
+        mut on_ending: impl FnMut(Ending<'_>) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        while !bytes.is_empty() {
+            let is_in_data = self
+                .events
+                .as_mut()
+                .is_none_or(|events| events.enter_data(&mut bytes));
+            if is_in_data
+                && self.document == Document::Unread
+                && let Some(ending) = ShortResponse::default().take(&mut bytes)
+            {
+                self.document = Document::ReadInOneGo;
+                on_ending(ending)?;
+            } else {
+                bytes = self.scan(bytes, &mut on_ending)?;
+            }
         }
+        Continue(())
+    }
+
+    /// Reads all the bytes, or in an event stream at most a line, and gives the rest.
+    #[inline(never)]
+    fn scan<'a>(
+        &mut self,
+        mut bytes: &'a [u8],
+        on_ending: &mut dyn FnMut(Ending<'_>) -> ControlFlow<()>,
+    ) -> ControlFlow<(), &'a [u8]> {
+        let part = match &mut self.events {
+            Some(events) => events.take_part(&mut bytes),
+            None => Part::Data(take(&mut bytes)),
+        };
+        let mut flow = Continue(());
+        match (part, self.document) {
+            (Part::EndOfEvent, _) => self.document = Document::Unread,
+            (Part::Other, _) | (_, Document::ReadInOneGo) => {}
+            // A stream that can be resumed begins with an event of no data, which needs no scanner.
+            (Part::Data(b"\n" | b"\r"), Document::Unread) => {}
+            (Part::Data(json), _) => {
+                let scanner = self.scanner.get_or_insert_default();
+                if replace(&mut self.document, Document::BeingScanned) == Document::Unread {
+                    scanner.restart();
+                }
+                scanner.feed(json, &mut |ending| flow = on_ending(ending));
+            }
+        }
+        flow.map_continue(|()| bytes)
     }
 }
 

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{
-    Cost, Ending, EndingKind, UsualResult,
+    Cost, Ending, EndingKind,
     tokens::{Token, Tokenizer},
 };
 use crate::jsonrpc::{number, text::Text};
@@ -27,12 +27,6 @@ impl Scanner {
             }
             tokenizer.restart();
             bytes = rest;
-        }
-        if state.place == Place::Start
-            && let Some(result) = UsualResult::read(bytes, false)
-        {
-            state.place = Place::Finished;
-            return on_ending(result.ending());
         }
         while state.place != Place::Finished {
             if state.skipped_depth > 0 {
