@@ -10,11 +10,13 @@ use super::{
     Engine,
     context::RequestContext,
     sessions::SessionId,
-    settlement::{End, Settlement},
+    settlement::{End, Reservation, Settlement},
     unanswered::Unanswered,
 };
 use crate::{
     jsonrpc::{Ending, EndingKind, EventId, id_key},
+    policy::QuotaOverrides,
+    store::ChargeTime,
     sync::{lock, remember_task},
 };
 
@@ -86,12 +88,17 @@ impl Call {
         new.unanswered.ids().any(is_known)
     }
 
+    /// As [`Settlement::reserve`].
     #[inline(always)]
-    pub(super) fn fill_settlement<T>(
+    pub(super) fn reserve(
         call: &mut SharedCall,
-        fill: impl FnOnce(&mut Settlement) -> T,
-    ) -> T {
-        fill(&mut Self::open(call, &mut None).1.settlement)
+        overrides: Option<QuotaOverrides>,
+        paid_at: ChargeTime,
+        reservations: impl Iterator<Item = Reservation>,
+    ) -> bool {
+        let mut guard = None;
+        let (_, state) = Self::open(call, &mut guard);
+        state.settlement.reserve(overrides, paid_at, reservations)
     }
 
     /// Locks the state into `guard`, unless nobody else has the call. That is so for most calls

@@ -104,14 +104,17 @@ impl<'a> Admission<'a> {
         permit.needs_result = guards_id;
         permit.call = work.call.take();
         if reservations.len() > 0 {
-            let call = permit.call.get_or_insert_with(|| {
-                let ids = work.batch_ids.take();
-                let messages = ids.map_or(Unanswered::Single(None), Unanswered::Batch);
-                Registration::without_session(Call::new(engine, self.context, messages))
-            });
-            let takes_reports = Call::fill_settlement(&mut call.0, |settlement| {
-                settlement.reserve(work.overrides.take(), receipt.time, reservations)
-            });
+            let mut call = match permit.call.take() {
+                Some(call) => call,
+                None => {
+                    let ids = work.batch_ids.take();
+                    let messages = ids.map_or(Unanswered::Single(None), Unanswered::Batch);
+                    Registration::without_session(Call::new(engine, self.context, messages))
+                }
+            };
+            let overrides = work.overrides.take();
+            let takes_reports = Call::reserve(&mut call.0, overrides, receipt.time, reservations);
+            let call = permit.call.insert(call);
             if takes_reports {
                 permit.needs_result = true;
                 head.extensions.insert(CallCost(call.0.clone()));

@@ -1,5 +1,6 @@
 //! A slot lasts as long as the work, whether or not the client stays.
 
+use http_body_util::BodyExt;
 use mcp_rate_limit::{Builder, Count, Quota, Rule};
 use serde_json::json;
 
@@ -113,6 +114,23 @@ async fn cancelled_calls_stream_is_ended_if_the_server_leaves_it_open() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn cancelled_calls_stream_is_ended_even_if_it_always_has_an_event_ready() {
+    let mut rig = Rig::with(capped(1));
+    let response = tokio::spawn(rig.app.start(numbered(1).in_session("s")));
+    let events = rig.next().await.stream();
+    let mut body = std::pin::pin!(response.await.unwrap().unwrap().into_body());
+    rig.app.send(cancellation(1).in_session("s")).await;
+    let mut frames = 0;
+    while frames < 10 && events.send(": busy\n\n".to_owned()).is_ok() {
+        body.frame().await.unwrap().unwrap();
+        frames += 1;
+        tokio::time::advance(seconds(1)).await;
+    }
+    assert_eq!((frames, slots(&rig).await), (2, 0));
+    assert!(body.frame().await.is_none());
+}
+
+#[tokio::test(start_paused = true)]
 async fn since_2026_07_28_hanging_up_cancels_the_call() {
     let modern = || call("t").header("mcp-protocol-version", "2026-07-28");
     // A session shows that the header is not true.
@@ -193,16 +211,20 @@ async fn cancellation_that_the_server_ignores_hides_no_cost() {
 #[tokio::test(start_paused = true)]
 async fn only_the_stream_that_a_client_resumes_is_let_go() {
     const ID: &str = "3f2b8c1e-9a47-4d05-b6e3-7c1d2e8f9a10_17";
-    let mut rig = Rig::with(capped(1));
-    let reply = rig.spawn(numbered(1).in_session("s"));
-    let events = rig.next().await.stream();
-    events.send(format!("id: {ID}\ndata: \n\n")).unwrap();
-    run_other_tasks().await;
-    hang_up(reply).await;
-    for (id, is_its_own) in [("another", false), (&ID[..20], false), (ID, true)] {
-        let resumption = bodiless("GET", "/mcp").header("last-event-id", id);
-        rig.succeed(resumption.in_session("s")).await;
-        assert_eq!((slots(&rig).await, events.is_closed()), (1, is_its_own));
+    let event = format!("id: {ID}\r\ndata: \r\n\r\n");
+    for cut in 0..event.len() {
+        let mut rig = Rig::with(capped(1));
+        let reply = rig.spawn(numbered(1).in_session("s"));
+        let events = rig.next().await.stream();
+        events.send(event[..cut].to_owned()).unwrap();
+        events.send(event[cut..].to_owned()).unwrap();
+        run_other_tasks().await;
+        hang_up(reply).await;
+        for (id, is_its_own) in [("another", false), (&ID[..20], false), (ID, true)] {
+            let resumption = bodiless("GET", "/mcp").header("last-event-id", id);
+            rig.succeed(resumption.in_session("s")).await;
+            assert_eq!((slots(&rig).await, events.is_closed()), (1, is_its_own));
+        }
     }
 }
 

@@ -92,40 +92,52 @@ fn arguments() -> impl Strategy<Value = String> {
     object(member(KEYS, json(KEYS, SCALARS)))
 }
 
-/// A result as the official servers write it, which in one frame is read in one go. Some have lost a
+/// A response as servers write it, which in one frame is read in one go. Some have lost a
 /// byte, or gained one.
-fn usual_response() -> impl Strategy<Value = Vec<u8>> {
+fn short_response() -> impl Strategy<Value = Vec<u8>> {
     let members = [
         one_of(&[
             r#""content":[]"#,
             r#""content":[{"type":"text","text":"a \"}]\" \\"}]"#,
+            r#""content":[{"type":"text","text":"{\"isError\":true,\"rows\":[\"a\"]}"}]"#,
+            r#""content":[{"text":"\\\"}]","type":"text"}]"#,
             r#""content":[{"text":"]","type":"text"},{"type":"image","data":""}]"#,
             r#""content":[{"type":"text","text":"","_meta":{"mcp-rate-limit/cost":{"tokens":1}}}]"#,
         ]),
         one_of(&[r#""structuredContent":{"isError":true,"rows":[{},[]]}"#]),
-        one_of(&[r#""isError":true"#, r#""isError":false"#]),
+        one_of(&[
+            r#""isError":true"#,
+            r#""isError":false"#,
+            r#""isErr\u006fr":true"#,
+        ]),
         one_of(&[r#""resultType":"complete""#]),
         one_of(&[
             r#""_meta":{"mcp-rate-limit/cost":{"tokens":24000}}"#,
             r#""_meta":{"mcp-rate-limit/cost":{"tokens":0.5}}"#,
             r#""_meta":{"mcp-rate-limit/cost":{"other":3}}"#,
+            r#""_meta":{"a":{"b":1},"mcp-rate-limit/cost":{"other":3,"tokens":4},"c":2}"#,
+            r#""_meta":{"mcp-rate-limit/cost":{"a":1,"b":2,"tokens":3}}"#,
+            r#""_meta": {"mcp-rate-limit/cost":{"tokens":5}}"#,
         ]),
     ];
-    let result =
-        members.prop_flat_map(|members| subsequence(members.to_vec(), 1..=5).prop_shuffle());
+    let result = members
+        .prop_flat_map(|members| subsequence(members.to_vec(), 1..=5).prop_shuffle())
+        .prop_map(|members| format!(r#""result":{{{}}}"#, members.join(",")));
+    let error = one_of(&[
+        r#""error":{"code":-32603,"message":"failed"}"#,
+        r#""error":{"code":-32602,"message":"failed","data":{"code":-32603}}"#,
+        r#""error":{"code":1,"message":"failed","code":-32603}"#,
+    ]);
+    let id = one_of(&[r#""id":7"#, r#""id":"a\"b""#]);
+    let members = (prop_oneof![4 => result, 1 => error], id).prop_flat_map(|(outcome, id)| {
+        Just([outcome, id, r#""jsonrpc":"2.0""#.to_owned()]).prop_shuffle()
+    });
     let damage = prop::option::weighted(
         0.4,
         (any::<prop::sample::Index>(), one_of(&["", "\"", "}", "\n"])),
     );
-    (result, any::<bool>(), damage).prop_map(|(members, is_result_first, damage)| {
-        let (result, rest) = (
-            format!(r#""result":{{{}}}"#, members.join(",")),
-            r#""jsonrpc":"2.0","id":7"#,
-        );
-        let mut message = match is_result_first {
-            true => format!("{{{result},{rest}}}").into_bytes(),
-            false => format!("{{{rest},{result}}}").into_bytes(),
-        };
+    (members, damage).prop_map(|(members, damage)| {
+        let mut message = format!("{{{}}}", members.join(",")).into_bytes();
         if let Some((place, added)) = damage {
             let at = place.index(message.len());
             message.splice(at..at + usize::from(added.is_empty()), added.bytes());
@@ -280,7 +292,7 @@ proptest! {
     }
 
     #[test]
-    fn usual_response_settles_the_same_whole_and_in_pieces(response in usual_response(), size in 1..20_usize) {
+    fn short_response_settles_the_same_whole_and_in_pieces(response in short_response(), size in 1..20_usize) {
         oracles::response(&response, &[size]);
     }
 }

@@ -1,6 +1,6 @@
 //! What settling does at the edges. Each store's part is in `stores::budgets`.
 
-use mcp_rate_limit::{Calendar, CallCost, Count, Quota, Rule};
+use mcp_rate_limit::{Calendar, CallCost, Count, Endpoint, Quota, Rule};
 use serde_json::json;
 
 use crate::support::{rig::*, *};
@@ -53,6 +53,16 @@ async fn report_that_cannot_be_used_is_ignored_and_logged() {
         (2, 2)
     );
     assert_eq!(rig.used(&caller(), "mcp_tool_calls").await, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn report_for_a_call_that_reserved_nothing_is_logged_under_its_own_endpoint() {
+    logs();
+    let settling = roomy().rule(tokens(Quota::per_hour(1000)));
+    let rig = Rig::with(policy(Endpoint::new("/first")).endpoint(settling));
+    let report = Ending::Reporting(json!({ "tokens": 5 }));
+    rig.end(rpc("tools/list").in_session("s"), report).await;
+    assert_eq!(logged("On /mcp: Ignoring a reported cost"), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -196,4 +206,47 @@ async fn second_id_does_not_hide_one_that_is_in_use() {
     ];
     let requests = bodies.map(|body| post(body).in_session("s").with(Ending::Success));
     assert_eq!(rig.app.statuses(requests).await, [400; 4]);
+}
+
+/// A call whose `middle` stands among its members, with its id first and with its id last.
+fn calls_around(middle: &str, id: u32) -> [String; 2] {
+    let call = r#""method":"tools/call","params":{"name":"t"}"#;
+    [
+        format!(r#"{{"jsonrpc":"2.0","id":{id},{call},{middle}}}"#),
+        format!(r#"{{{middle},{call},"jsonrpc":"2.0","id":{id}}}"#),
+    ]
+}
+
+#[tokio::test(start_paused = true)]
+async fn second_id_is_found_in_any_spelling_and_at_any_place() {
+    let rig = rig();
+    for key in ["id", "ID", "iD", r"\u0069d", r"I\u0044"] {
+        for len in 0..20 {
+            let (filler, second) = (
+                format!(r#""a":"{}""#, "x".repeat(len)),
+                format!(r#""{key}":1"#),
+            );
+            for middle in [format!("{filler},{second}"), format!("{second},{filler}")] {
+                for body in calls_around(&middle, 9) {
+                    let reply = rig.succeed(post(body.clone()).in_session("s")).await;
+                    assert_eq!(reply.status, 400, "{body}");
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn id_is_read_the_same_whatever_else_the_call_holds() {
+    let mut rig = rig();
+    let _reply = rig.spawn(numbered(17).in_session("s"));
+    let _running = rig.next().await;
+    for middle in [r#""a":1"#, r#""a":{"id":17}"#, r#""a":"\u00e9","b":"id""#] {
+        for (id, status) in [(17, 400), (7, 200), (117, 200)] {
+            for body in calls_around(middle, id) {
+                let reply = rig.succeed(post(body.clone()).in_session("s")).await;
+                assert_eq!(reply.status, status, "{body}");
+            }
+        }
+    }
 }

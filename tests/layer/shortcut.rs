@@ -74,7 +74,7 @@ proptest! {
     }
 
     #[test]
-    fn planned_and_unplanned_calls_hold_the_same_slots_and_settle_the_same(steps in prop::collection::vec((0..8_usize, 0..4_u64), 1..60)) {
+    fn planned_and_unplanned_calls_hold_the_same_slots_and_settle_the_same(steps in prop::collection::vec((0..10_usize, 0..4_u64), 1..60)) {
         let endpoint = roomy()
             .rule(Rule::new("cap").max_in_flight(2))
             .rule(Rule::new("tokens").cost("t", 10).quota(Quota::new(60, seconds(10))).quota(Quota::per_minute(200)).settle())
@@ -91,9 +91,11 @@ proptest! {
                 tokio::time::advance(seconds(pause)).await;
                 let mut outcomes = Vec::new();
                 for (rig, running) in &mut sides {
-                    match endings.get(step) {
-                        Some(ending) => running.pop().into_iter().for_each(|call: Running| call.end(ending)),
-                        None => _ = rig.spawn(call("t")),
+                    match step {
+                        0..4 => running.pop().into_iter().for_each(|call: Running| call.end(&endings[step])),
+                        4..6 => _ = rig.spawn(call("t")),
+                        6..9 => _ = rig.spawn(numbered(step % 2).in_session("s")),
+                        _ => _ = rig.spawn(cancellation(0).in_session("s")),
                     }
                     running.extend(rig.arrived().await);
                     outcomes.push((running.len(), rig.handle.usage(&caller()).await.unwrap()));

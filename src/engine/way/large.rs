@@ -33,10 +33,15 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
         self.is_large(engine) && (self.body.has_share() || !budget.has_room_for_all(limits))
     }
 
+    #[inline(always)]
+    pub(super) fn needs_screening(&self) -> bool {
+        self.body.progress.len() > LARGE && self.screening().is_none()
+    }
+
     /// It screens first, so that a spent caller's body pushes out nobody else's.
     #[inline(never)]
     pub(super) fn meet_bounds(&mut self, head: &Parts, engine: &Arc<Engine>) -> Flow {
-        if self.body.progress.len() > LARGE && self.screening().is_none() {
+        if self.needs_screening() {
             self.screen(head, engine);
             self.stop_if_screened_out(head, engine)?;
         }

@@ -213,7 +213,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             }
             Poll::Ready(Err(error)) => self.fail(head, engine, error),
             Poll::Pending => {
-                if self.body.progress.len() > LARGE && self.screening().is_none() {
+                if self.needs_screening() {
                     self.screen(head, engine);
                 }
                 self.pause(Step::Read, task, head, engine)
@@ -233,7 +233,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
         let (len, mut messages) = (body.len(), Messages::default());
         let is_read =
             len > LARGE && !scope.needs.names && body.read_start(&mut messages, Depth::Call);
-        if len > LARGE && !is_read && self.screening().is_none() {
+        if !is_read && self.needs_screening() {
             drop(messages);
             self.screen(head, engine);
             return self

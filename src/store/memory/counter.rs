@@ -60,7 +60,7 @@ pub(super) enum Tally {
         used: u64,
         last_charged: u64,
     },
-    InFlight(Slots),
+    InFlight(SlotCount),
     Ban {
         until: u64,
     },
@@ -68,9 +68,9 @@ pub(super) enum Tally {
 
 /// Each slot that is taken is a clone of this `Arc`, so a request ends without the account's lock.
 #[derive(Debug, Default)]
-pub(super) struct Slots(Arc<()>);
+pub(super) struct SlotCount(Arc<()>);
 
-impl Slots {
+impl SlotCount {
     #[inline]
     fn taken(&self) -> u64 {
         Arc::strong_count(&self.0) as u64 - 1
@@ -114,7 +114,7 @@ impl Counter {
                     last_charged: log.last_charged(),
                 }
             }
-            Meter::InFlight => Tally::InFlight(Slots::default()),
+            Meter::InFlight => Tally::InFlight(SlotCount::default()),
             Meter::Ban => Tally::Ban { until: 0 },
         };
         Self {

@@ -25,7 +25,7 @@ pub(super) const RENEW_EVERY: Duration = Duration::from_secs(5);
 
 /// Units under some caps.
 #[derive(Clone)]
-pub(super) struct Slots {
+pub(super) struct SharedSlots {
     layer: Arc<Layer>,
     caps: Charges,
 }
@@ -52,7 +52,7 @@ pub(super) fn take(
     if !charges.list.iter().any(is_cap) {
         return own;
     }
-    let slots = Slots::new(layer, charges.with(paid_charges(charges, readings)));
+    let slots = SharedSlots::new(layer, charges.with(paid_charges(charges, readings)));
     let mut lease = Lease::default();
     if !slots.caps.list.is_empty() {
         slots.report(event);
@@ -64,7 +64,7 @@ pub(super) fn take(
 /// Frees the slots that Redis took for a request which does not hold them.
 pub(super) fn recount(layer: &Arc<Layer>, charges: &Charges) {
     if charges.list.iter().any(is_cap) {
-        Slots::new(layer, charges.clone()).report(Event::Unwanted);
+        SharedSlots::new(layer, charges.clone()).report(Event::Unwanted);
     }
 }
 
@@ -72,7 +72,7 @@ fn is_cap(charge: &Charge) -> bool {
     charge.meter == Meter::InFlight
 }
 
-impl Slots {
+impl SharedSlots {
     fn new(layer: &Arc<Layer>, mut caps: Charges) -> Self {
         caps.list.retain(|charge| is_cap(charge));
         let layer = Arc::clone(layer);
@@ -86,7 +86,7 @@ impl Slots {
 }
 
 struct Held {
-    slots: Slots,
+    slots: SharedSlots,
     own: Lease,
 }
 
@@ -118,8 +118,8 @@ struct Cap {
 }
 
 impl Leases {
-    pub(super) fn note(&mut self, slots: &Slots, event: Event) {
-        let Slots { layer, caps } = slots;
+    pub(super) fn note(&mut self, slots: &SharedSlots, event: Event) {
+        let SharedSlots { layer, caps } = slots;
         for charge in &caps.list {
             let mut key = Vec::new();
             Account::new(caps.scope, charge.subject).write_key(&layer.options, &mut key);

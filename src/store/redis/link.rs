@@ -17,7 +17,7 @@ use tokio::{
 use super::{
     connection::Opened,
     driver,
-    leases::{Event, Slots},
+    leases::{Event, SharedSlots},
     operation::Operation,
     target::Target,
 };
@@ -28,7 +28,7 @@ use crate::{
 
 pub(super) enum Message {
     Run(Box<Operation>),
-    Slots(Box<Slots>, Event),
+    Slots(Box<SharedSlots>, Event),
 }
 
 /// The task ends when this is dropped and all has been sent.

@@ -35,7 +35,9 @@ data: {"id":7,"result":{"cut short":[
 /// A well-formed one settles by its own report and outcome, as JSON and as an event.
 pub(crate) fn response(bytes: &[u8], frame_sizes: &[usize]) {
     let lone_event = [b"event: message\r\ndata: ", bytes, b"\r\n\r\n"].concat();
-    for (content_type, bytes) in [(JSON, bytes), (SSE, bytes), (SSE, &lone_event)] {
+    let later_event = [b"data: \nid: 0\n\nid: 1\ndata: ", bytes, b"\n\n"].concat();
+    let streams = [bytes, &lone_event, &later_event].map(|stream| (SSE, stream));
+    for (content_type, bytes) in [(JSON, bytes)].into_iter().chain(streams) {
         let whole = settled(content_type, bytes, &[]);
         assert_eq!(
             settled(content_type, bytes, frame_sizes),
