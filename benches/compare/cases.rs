@@ -11,7 +11,9 @@ use mcp_rate_limit::{
 
 use crate::{
     drive::Via,
-    inputs::{self, Input, call, call_id_last, call_method_last, call_name_last},
+    inputs::{
+        self, Answer, Input, REPORT, call, call_id_last, call_method_last, call_name_last, result,
+    },
 };
 
 pub(crate) const PLENTY: Quota = Quota::per_minute(u32::MAX);
@@ -59,7 +61,7 @@ fn tool_rules(count: u32) -> Builder {
 
 pub(crate) fn all() -> Vec<Case> {
     let small = one(call(&inputs::small()));
-    let groups = [callers, bodies, refusals, paths, options, budgets];
+    let groups = [callers, bodies, refusals, paths, options, budgets, settling];
     groups.iter().flat_map(|group| group(&small)).collect()
 }
 
@@ -246,21 +248,11 @@ fn options(small: &Input) -> Vec<Case> {
 }
 
 fn budgets(small: &Input) -> Vec<Case> {
-    let tokens = || Rule::new("tokens").method("tools/call").quota(PLENTY);
     let busy = || Rule::new("busy").max_in_flight(8);
     let monthly = Rule::new("monthly").quota(Quota::calendar(u32::MAX, Calendar::Month));
-    // It reserves more than the call reports, so settling is a refund.
-    let paid_plan = || {
-        Rule::new("tokens")
-            .key(Key::User)
-            .cost("search", 20)
-            .quota(Quota::calendar(u32::MAX, Calendar::Month))
-    };
     let no_loops = || with(|endpoint| endpoint.stop_loops(5));
-    let (short, objects) = (
-        small.answered(100, false),
-        one(call(&inputs::small_objects())),
-    );
+    let json = || Answer::json(result(100, REPORT));
+    let (short, objects) = (small.answered(json()), one(call(&inputs::small_objects())));
     vec![
         case("in-flight cap", with_rule(busy()), small),
         case(
@@ -279,27 +271,63 @@ fn budgets(small: &Input) -> Vec<Case> {
             with_rule(tokens().key(Key::argument("/filters/language"))),
             small,
         ),
-        case("budget that does not settle", with_rule(tokens()), &short),
+        case("stop_loops", no_loops(), &short),
         case(
-            "settling, 200 B of JSON",
-            with_rule(tokens().settle()),
-            &short,
+            "stop_loops, 62 KB objects",
+            no_loops(),
+            &objects.answered(json()),
         ),
+    ]
+}
+
+fn settling(small: &Input) -> Vec<Case> {
+    let settling = || with_rule(tokens().settle());
+    // It reserves more than the call reports, so settling is a refund.
+    let paid_plan = || {
+        Rule::new("tokens")
+            .key(Key::User)
+            .cost("search", 20)
+            .quota(Quota::calendar(u32::MAX, Calendar::Month))
+    };
+    let json = |body: String| small.answered(Answer::json(body));
+    let event = |len: usize| {
+        let event = format!("event: message\ndata: {}\n\n", result(len, REPORT));
+        small.answered(Answer::events(event))
+    };
+    let short = json(result(100, REPORT));
+    let from_handler = small.answered(Answer {
+        tokens: Some(7),
+        ..Answer::json(result(100, r#""isError":false"#))
+    });
+    let structured = format!(r#""structuredContent":{{"lines":3,"kind":"text"}},{REPORT}"#);
+    let spaced = result(100, REPORT).replace("\":", "\": ");
+    // This is how rmcp answers in a session.
+    let resumable = small.answered(Answer::events(format!(
+        "data: \nid: 0/0\nretry: 3000\n\ndata: {}\nid: 1/0\n\n",
+        result(100, REPORT)
+    )));
+    vec![
+        case("budget that does not settle", with_rule(tokens()), &short),
+        case("settling, 200 B of JSON", settling(), &short),
+        case("settling, 200 B event", settling(), &event(100)),
+        case("settling through CallCost", settling(), &from_handler),
         case(
-            "settling, 200 B of JSON, in a session",
-            with_rule(tokens().settle()),
+            "settling, with structured content",
+            settling(),
+            &json(result(100, &structured)),
+        ),
+        case("settling, JSON with spaces", settling(), &json(spaced)),
+        case(
+            "settling in a session, 200 B of JSON",
+            settling(),
             &short.dressed(join_session),
         ),
         case(
-            "settling, 200 B event",
-            with_rule(tokens().settle()),
-            &small.answered(100, true),
+            "settling in a session, events with ids",
+            settling(),
+            &resumable.dressed(join_session),
         ),
-        case(
-            "settling, 1 MB event",
-            with_rule(tokens().settle()),
-            &small.answered(1_000_000, true),
-        ),
+        case("settling, 1 MB event", settling(), &event(1_000_000)),
         case(
             "paid plan that does not settle",
             with_rule(paid_plan()),
@@ -310,13 +338,11 @@ fn budgets(small: &Input) -> Vec<Case> {
             with_rule(paid_plan().settle().count(Count::Served)),
             &short.dressed(authenticate),
         ),
-        case("stop_loops", no_loops(), &short),
-        case(
-            "stop_loops, 62 KB objects",
-            no_loops(),
-            &objects.answered(100, false),
-        ),
     ]
+}
+
+fn tokens() -> Rule {
+    Rule::new("tokens").method("tools/call").quota(PLENTY)
 }
 
 fn own_quota(request: &mut Request) {

@@ -16,13 +16,14 @@ use http::{HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1};
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use mcp_rate_limit::CallCost;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     runtime::Runtime,
 };
 use tower::{Service, ServiceExt};
 
-use crate::inputs::{HEADERS, Input, peer};
+use crate::inputs::{Answer, HEADERS, Input, peer};
 
 /// Times this many requests.
 pub(crate) type Run = Box<dyn FnMut(u32) -> Duration>;
@@ -39,9 +40,9 @@ pub(crate) enum Via {
     Hyper,
 }
 
-/// Takes the body's frames, and answers: with nothing, or with this content type and body.
+/// Takes the body's frames, and answers: with nothing, or with this.
 #[derive(Clone)]
-pub(crate) struct Bare(pub(crate) Option<&'static (&'static str, String)>);
+pub(crate) struct Bare(pub(crate) Option<&'static Answer>);
 
 pub(crate) struct Drain<B>(B, Bare);
 
@@ -55,6 +56,11 @@ impl<B: http_body::Body + Unpin> Service<Request<B>> for Bare {
     }
 
     fn call(&mut self, request: Request<B>) -> Drain<B> {
+        if let Some(tokens) = self.0.and_then(|answer| answer.tokens)
+            && let Some(cost) = request.extensions().get::<CallCost>()
+        {
+            cost.report("tokens", tokens);
+        }
         Drain(request.into_body(), self.clone())
     }
 }
@@ -64,11 +70,11 @@ impl<B: http_body::Body + Unpin> Future for Drain<B> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         while black_box(ready!(Pin::new(&mut self.0).poll_frame(cx))).is_some() {}
-        let Bare(Some((content_type, body))) = self.1 else {
+        let Bare(Some(answer)) = self.1 else {
             return Poll::Ready(Ok(Response::new(Body::empty())));
         };
-        let mut response = Response::new(Body::from(body.as_str()));
-        let content_type = HeaderValue::from_static(content_type);
+        let mut response = Response::new(Body::from(answer.body.as_str()));
+        let content_type = HeaderValue::from_static(answer.content_type);
         response.headers_mut().insert(CONTENT_TYPE, content_type);
         Poll::Ready(Ok(response))
     }

@@ -23,9 +23,42 @@ pub(crate) struct Input {
     pub(crate) callers: u32,
     /// Adds what an auth layer or a proxy would.
     pub(crate) dress: fn(&mut Request<Body>),
-    /// The content type and the body of the server's answer, where the case reads one.
-    pub(crate) answer: Option<&'static (&'static str, String)>,
+    /// What the server answers, where the case reads that.
+    pub(crate) answer: Option<&'static Answer>,
 }
+
+pub(crate) struct Answer {
+    pub(crate) content_type: &'static str,
+    pub(crate) body: String,
+    /// What the handler reports through `CallCost`.
+    pub(crate) tokens: Option<u64>,
+}
+
+impl Answer {
+    pub(crate) fn json(body: String) -> Self {
+        Self {
+            content_type: "application/json",
+            body,
+            tokens: None,
+        }
+    }
+
+    pub(crate) fn events(body: String) -> Self {
+        Self {
+            content_type: "text/event-stream",
+            ..Self::json(body)
+        }
+    }
+}
+
+/// A response with about `len` bytes of text, and with these further members in its result.
+pub(crate) fn result(len: usize, members: &str) -> String {
+    let text = json!("One line of a \"result\".\n".repeat(len / 28));
+    let content = format!(r#""content":[{{"type":"text","text":{text}}}]"#);
+    format!(r#"{{"jsonrpc":"2.0","id":17,"result":{{{content},{members}}}}}"#)
+}
+
+pub(crate) const REPORT: &str = r#""_meta":{"mcp-rate-limit/cost":{"tokens":7}}"#;
 
 impl Input {
     pub(crate) fn new(bodies: impl IntoIterator<Item = String>) -> Self {
@@ -57,18 +90,7 @@ impl Input {
         }
     }
 
-    /// The server answers with a result of about `len` bytes that reports its cost.
-    pub(crate) fn answered(&self, len: usize, as_event: bool) -> Self {
-        let text = "One line of a \"result\".\n".repeat(len / 28);
-        let result = json!({ "content": [{ "type": "text", "text": text }], "_meta": { "mcp-rate-limit/cost": { "tokens": 7 } } });
-        let message = format!(r#"{{"jsonrpc":"2.0","id":17,"result":{result}}}"#);
-        let answer = match as_event {
-            true => (
-                "text/event-stream",
-                format!("event: message\ndata: {message}\n\n"),
-            ),
-            false => ("application/json", message),
-        };
+    pub(crate) fn answered(&self, answer: Answer) -> Self {
         Self {
             answer: Some(Box::leak(Box::new(answer))),
             ..self.clone()

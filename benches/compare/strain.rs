@@ -9,7 +9,7 @@ use tower::{Layer, ServiceExt};
 use crate::{
     cases::{PLENTY, with},
     drive::{Bare, Via, drive, runtime},
-    inputs::{self, Input},
+    inputs::{self, Answer, Input, REPORT, result},
 };
 
 pub(crate) fn flood() {
@@ -46,7 +46,7 @@ pub(crate) fn waiters() {
             .key(Key::Global)
             .max_in_flight(1)
             .wait(Duration::from_secs(60));
-        let input = small_calls(waiters).answered(100, false);
+        let input = small_calls(waiters).answered(Answer::json(result(100, REPORT)));
         let service = with(|endpoint| endpoint.rule(backend))
             .build()
             .unwrap()
