@@ -1,7 +1,8 @@
 //! Finds the end of a JSON string, many bytes at a time.
 //!
 //! A byte is special if it is a quote, a backslash or a control character. The loops over a whole
-//! block have no branches, so the compiler turns them into SIMD instructions.
+//! block have no branches, so the compiler turns them into SIMD instructions. It cannot do that for
+//! a search that needs a byte's place, so those use `wide`.
 
 use wide::u8x16;
 

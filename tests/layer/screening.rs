@@ -259,3 +259,16 @@ async fn body_that_waits_for_the_inner_service_to_be_ready_still_counts() {
         .unwrap();
     assert_eq!((usage[0].used, usage[1].used), (1, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn spent_callers_large_call_in_a_session_is_not_read_for_a_second_id() {
+    let rig = Rig::of(calls(1).rule(Rule::new("tokens").quota(PLENTY).settle()));
+    let two_ids = large_call(100_000).replace(r#""id":41"#, r#""id":41,"id":42"#);
+    let status = async || {
+        let request = post(two_ids.clone()).in_session("s");
+        rig.succeed(request).await.status
+    };
+    assert_eq!(status().await, 400);
+    rig.succeed(call("t")).await;
+    assert_eq!(status().await, 429);
+}

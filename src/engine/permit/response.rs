@@ -113,11 +113,12 @@ impl Permit {
             Some(reader) => reader,
             None => new.insert(ResponseReader::new(format == Format::Events)),
         };
-        match reader.feed(
+        let flow = reader.feed(
             data,
             #[inline(always)]
             |ending| self.see_ending(&ending),
-        ) {
+        );
+        match flow {
             Break(()) => self.response.format = None,
             Continue(()) => self.response.reader = kept.or_else(|| new.map(Box::new)),
         }

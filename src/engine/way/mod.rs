@@ -231,8 +231,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
         };
         let (scope, limits) = (engine.scope(&self.context), &engine.policy.settings.bodies);
         let (len, mut messages) = (body.len(), Messages::default());
-        let is_read =
-            len > LARGE && !scope.needs.names && body.read_start(&mut messages, Depth::Call);
+        // In a session, a call that is followed may be read to its end for its id.
+        let is_start_enough = !scope.needs.names && !self.context.transport.has_session;
+        let is_read = len > LARGE && is_start_enough && body.read_start(&mut messages, Depth::Call);
         if !is_read && self.needs_screening() {
             drop(messages);
             self.screen(head, engine);

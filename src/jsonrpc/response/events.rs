@@ -59,7 +59,7 @@ pub(super) enum Part<'a> {
 }
 
 impl EventStream {
-    /// Takes what servers write before an event's data, if that comes next. Says whether data does then.
+    /// Takes the usual start of an event, if that comes next. Says whether `bytes` now start with data.
     #[inline(always)]
     pub(super) fn enter_data(&mut self, bytes: &mut &[u8]) -> bool {
         if self.is_at_line_start() && !self.is_other_event {

@@ -50,6 +50,7 @@ impl<'a> ShortResponse<'a> {
             let code = number::parse(cursor.number()?);
             self.kind = Some(EndingKind::Error { code });
             cursor.take(b",")?;
+            // A second code would replace the first.
             read_members(cursor, |cursor| {
                 (!cursor.rest().starts_with(br#""code""#)).then_some(())?;
                 skip_member(cursor)
@@ -129,6 +130,7 @@ fn skip_member(cursor: &mut Cursor<'_>) -> Option<()> {
 #[inline(never)]
 fn after_member(json: &[u8]) -> Option<&[u8]> {
     let mut cursor = Cursor::new(json);
+    // A `_meta` comes here if it is written unusually, and it may still hold a report.
     (take_key(&mut cursor)? != b"_meta").then_some(())?;
     let value = cursor.rest();
     let rest = skip_value(value)?;
