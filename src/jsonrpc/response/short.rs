@@ -76,6 +76,8 @@ impl<'a> ShortResponse<'a> {
             }
             self.kind = Some(EndingKind::ToolError);
             cursor.take(b"true")
+        } else if cursor.eat(br#""resultType":"complete""#) {
+            Some(())
         } else {
             skip_member(cursor)
         }
