@@ -198,7 +198,12 @@ impl Table {
         copy: impl Fn(&Account) -> T + Copy,
     ) -> impl Iterator<Item = (AccountId, T)> {
         self.maps.iter().flat_map(move |Map { accounts, .. }| {
-            let ids: Vec<AccountId> = accounts.iter().map(|entry| *entry.key()).collect();
+            // `iter` holds the lock several times as long, and requests would go to sleep on it.
+            let mut ids: Vec<AccountId> = Vec::with_capacity(accounts.len());
+            accounts.retain(|&id, _| {
+                ids.push(id);
+                true
+            });
             ids.into_iter()
                 .filter_map(move |id| Some((id, copy(&*accounts.get(&id)?))))
         })
