@@ -14,7 +14,7 @@ use super::{
     unanswered::{BatchIds, Unanswered},
 };
 use crate::{
-    jsonrpc::{Depth, EventId, Message, Messages, id_key, only_id},
+    jsonrpc::{Depth, EventId, Message, id_key, only_id, read_single},
     policy::{BuiltIn, QuotaOverrides},
     refusal::RequestError,
     store::{Charge, Receipt},
@@ -175,10 +175,7 @@ impl<'a> Admission<'a> {
     /// The id of a single request, as JSON.
     fn id(&self) -> Option<&'a str> {
         let body = self.body?;
-        body.id().or_else(|| {
-            let mut messages = Messages::default();
-            messages.read(body.whole(), Depth::Id, 1).ok()?;
-            messages.list.pop()?.id()
-        })
+        body.id()
+            .or_else(|| read_single(body.whole(), Depth::Id)?.id())
     }
 }

@@ -11,6 +11,8 @@ use super::{
     text::Text,
 };
 
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
 pub(super) struct Cursor<'a> {
     rest: &'a [u8],
 }
@@ -23,7 +25,7 @@ impl<'a> Cursor<'a> {
     /// Starts after the byte order mark, if the body has one.
     #[inline(always)]
     pub(super) fn at_start_of_body(body: &'a [u8]) -> Self {
-        Self::new(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body))
+        Self::new(body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body))
     }
 
     pub(super) fn rest(&self) -> &'a [u8] {

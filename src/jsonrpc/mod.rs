@@ -159,6 +159,13 @@ impl<'a> Messages<'a> {
     }
 }
 
+/// Reads a whole body that holds one message.
+pub(crate) fn read_single<'a>(body: &'a [u8], depth: Depth<'_>) -> Option<Message<'a>> {
+    let mut messages = Messages::default();
+    messages.read(body, depth, 1).ok()?;
+    messages.list.pop()
+}
+
 /// Moves to a body's first message, and says whether it has one. A form or a number has none.
 #[inline(always)]
 fn open_body(cursor: &mut Cursor<'_>) -> Result<bool, Stop> {

@@ -3,9 +3,10 @@
 use wide::u8x16;
 
 use super::{
-    Depth, Messages,
+    Depth,
     cursor::Cursor,
     message::LONGEST_ID,
+    read_single,
     strings::{LANES, find_marks, lanes},
 };
 
@@ -13,9 +14,8 @@ use super::{
 #[inline]
 pub(crate) fn only_id(body: &[u8]) -> Option<&[u8]> {
     usual_only_id(body).or_else(|| {
-        let mut messages = Messages::default();
-        messages.read(body, Depth::Names(None), 1).ok()?;
-        messages.list.pop()?.only_id().map(str::as_bytes)
+        let message = read_single(body, Depth::Names(None))?;
+        message.only_id().map(str::as_bytes)
     })
 }
 

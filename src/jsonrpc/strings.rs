@@ -260,9 +260,12 @@ mod tests {
             let rest = skip_string(&json.as_bytes()[1..]);
             assert_eq!(rest.map(|rest| json.len() - rest.len()), end, "{json}");
             let member = format!(":{json}}}]}}}}");
-            if let (Some(rest), Some(short)) = (rest, skip_short_string(member.as_bytes())) {
-                assert_eq!(short.len(), rest.len() + 4, "{json}");
-                skipped_as_short += 1;
+            if let Some(rest) = rest {
+                let short = skip_short_string(member.as_bytes()).map(<[u8]>::len);
+                let may_give_up = member.len() < LANES + 2 || json.contains(r#"\\""#);
+                assert!(short.is_some() || may_give_up, "{json}");
+                assert!(short.is_none_or(|len| len == rest.len() + 4), "{json}");
+                skipped_as_short += usize::from(short.is_some());
             }
             valid += usize::from(end.is_some());
         }

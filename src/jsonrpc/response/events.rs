@@ -8,9 +8,8 @@ use ahash::RandomState;
 use smallvec::SmallVec;
 use thin_vec::ThinVec;
 
-use crate::jsonrpc::cursor::Cursor;
+use crate::jsonrpc::cursor::{BYTE_ORDER_MARK, Cursor};
 
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 const DATA: &[u8] = b"data:";
 /// How much is kept of a line that a piece ends in. It has room for an id of 256 bytes.
 const LINE_START: usize = "id: ".len() + 256;
