@@ -300,7 +300,10 @@ fn settling(small: &Input) -> Vec<Case> {
         ..Answer::json(result(100, r#""isError":false"#))
     });
     let structured = format!(r#""structuredContent":{{"lines":3,"kind":"text"}},{REPORT}"#);
-    let spaced = result(100, REPORT).replace("\":", "\": ");
+    // This is how Python's `json.dumps` writes.
+    let spaced = result(100, REPORT)
+        .replace("\":", "\": ")
+        .replace(",\"", ", \"");
     // This is how rmcp answers in a session.
     let resumable = small.answered(Answer::events(format!(
         "data: \nid: 0/0\nretry: 3000\n\ndata: {}\nid: 1/0\n\n",

@@ -7,6 +7,7 @@ mod cursor;
 mod encoding;
 mod ends;
 mod id;
+mod lanes;
 mod message;
 mod number;
 mod only_id;

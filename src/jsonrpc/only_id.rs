@@ -1,13 +1,11 @@
 //! Finds a request's id, and makes sure that it has no second one.
 
-use wide::u8x16;
-
 use super::{
     Depth,
     cursor::Cursor,
+    lanes::{LANES, find_marks, is_byte, is_letter},
     message::LONGEST_ID,
     read_single,
-    strings::{LANES, find_marks, lanes},
 };
 
 /// The id of a single request, as JSON. `None` if it has two, since servers disagree on which wins.
@@ -42,12 +40,15 @@ fn usual_only_id(body: &[u8]) -> Option<&[u8]> {
 fn could_hold_id(json: &[u8]) -> bool {
     const WINDOW: usize = LANES + 3;
     let mark_starts = |bytes: &[u8; WINDOW]| {
-        let is = |at: usize, byte: u8| lanes(bytes, at).cmp_eq(byte.into());
-        let is_letter =
-            |at: usize, byte: u8| (lanes(bytes, at) | u8x16::splat(0x20)).cmp_eq(byte.into());
-        let is_key = is(0, b'"') & is_letter(1, b'i') & is_letter(2, b'd') & is(3, b'"');
-        let is_escape = is(0, b'\\') & is(1, b'u') & is(3, b'0');
-        is_key | is_escape
+        let is_word = is_letter(bytes, 1, b'i') & is_letter(bytes, 2, b'd');
+        let is_backslash = is_byte(bytes, 0, b'\\');
+        // Most windows have neither.
+        if (is_word | is_backslash).none() {
+            return 0;
+        }
+        let is_key = is_word & is_byte(bytes, 0, b'"') & is_byte(bytes, 3, b'"');
+        let is_escape = is_backslash & is_byte(bytes, 1, b'u') & is_byte(bytes, 3, b'0');
+        (is_key | is_escape).move_mask()
     };
     json.len() < WINDOW || find_marks(json, mark_starts).is_some()
 }

@@ -2,13 +2,15 @@
 //!
 //! A byte is special if it is a quote, a backslash or a control character. The loops over a whole
 //! block have no branches, so the compiler turns them into SIMD instructions. It cannot do that for
-//! a search that needs a byte's place, so those use `wide`.
+//! a search that needs a byte's place, so those use [`lanes`](super::lanes).
 
 use wide::u8x16;
 
-use super::text::{hex_number, short_escape};
+use super::{
+    lanes::{LANES, find_marks, is_byte, is_control},
+    text::{hex_number, short_escape},
+};
 
-pub(super) const LANES: usize = size_of::<u8x16>();
 pub(super) const BLOCK: usize = 2 * LANES;
 const EACH_BYTE: u64 = u64::MAX / 0xFF;
 
@@ -46,34 +48,10 @@ pub(super) fn ends_in_escape(text: &[u8]) -> bool {
     }
 }
 
-/// The bytes from `at` on, to be compared all at once.
-#[inline(always)]
-pub(super) fn lanes(bytes: &[u8], at: usize) -> u8x16 {
-    u8x16::new(*bytes[at..].first_chunk().expect("the caller has enough"))
-}
-
-/// Moves a window over `bytes`, [`LANES`] at a time, until `mark` marks something in it. Gives the
-/// window's start and a bit for each mark. `None` also if the window is longer than `bytes`.
-#[inline(always)]
-pub(super) fn find_marks<const WINDOW: usize>(
-    bytes: &[u8],
-    mark: impl Fn(&[u8; WINDOW]) -> u8x16,
-) -> Option<(usize, i32)> {
-    let (mut start, last_start) = (0, bytes.len().checked_sub(WINDOW)?);
-    loop {
-        match mark(bytes[start..].first_chunk()?).move_mask() {
-            0 if start == last_start => return None,
-            0 => start = last_start.min(start + LANES),
-            marks => return Some((start, marks)),
-        }
-    }
-}
-
 /// Marks each byte after the first two that is a quote, unless it follows exactly one backslash.
 #[inline(always)]
 fn mark_possible_ends(bytes: &[u8]) -> u8x16 {
-    let is = |at: usize, byte: u8| lanes(bytes, at).cmp_eq(byte.into());
-    is(2, b'"') & (is(0, b'\\') | !is(1, b'\\'))
+    is_byte(bytes, 2, b'"') & (is_byte(bytes, 0, b'\\') | !is_byte(bytes, 1, b'\\'))
 }
 
 /// Whether each quote after the first two bytes follows exactly one backslash.
@@ -83,13 +61,16 @@ pub(super) fn has_only_escaped_quotes(bytes: &[u8; BLOCK + 2]) -> bool {
 }
 
 /// Skips a string without checking its escapes, which for a short one is the fastest way. `json` starts
-/// at the colon before it. `None` if it holds a control character, or if its end is in doubt.
+/// at the colon before it, which one space may follow. `None` if it holds a control character, or if its
+/// end is in doubt.
 #[inline(always)]
 pub(super) fn skip_short_string(json: &[u8]) -> Option<&[u8]> {
-    json.starts_with(b":\"").then_some(())?;
+    let ([b':', b'"', ..] | [b':', b' ', b'"', ..]) = json else {
+        return None;
+    };
+    let json = &json[usize::from(json[1] == b' ')..];
     let (start, marks) = find_marks(json, |bytes: &[u8; LANES + 2]| {
-        let is_control = lanes(bytes, 2).min(0x1F.into()).cmp_eq(lanes(bytes, 2));
-        mark_possible_ends(bytes) | is_control
+        (mark_possible_ends(bytes) | is_control(bytes, 2)).move_mask()
     })?;
     match &json[start + 1 + marks.trailing_zeros() as usize..] {
         [before, b'"', rest @ ..] if *before != b'\\' => Some(rest),

@@ -90,6 +90,37 @@ async fn report_is_found_in_any_spelling_of_json() {
 }
 
 #[tokio::test]
+async fn spaces_after_colons_and_commas_change_neither_the_cost_nor_the_outcome() {
+    let content = r#""content":[{"type":"text","text":"Three pages were crawled."}]"#;
+    let data = r#""structuredContent":{"pages":[1,2,3],"isError":true}"#;
+    let report = r#""_meta":{"x":[],"mcp-rate-limit/cost":{"tokens":24}}"#;
+    for (members, paid) in [
+        (format!(r#""result":{{{content},{data},{report}}}"#), 24),
+        (format!(r#""result":{{{report},"isError":false}}"#), 24),
+        (format!(r#""result":{{{content},{data}}}"#), RESERVED),
+        (format!(r#""result":{{{content},"isError":true}}"#), 0),
+        (r#""error":{"message":"No","code":-32602}"#.to_owned(), 0),
+    ] {
+        for (colon, comma) in [(":", ","), (": ", ","), (": ", ", "), (":  ", " , ")] {
+            let text = format!(r#"{{"jsonrpc":"2.0","id":7,{members}}}"#);
+            let text = text.replace(':', colon).replace(',', comma);
+            for (content_type, text) in [(SSE, format!("data: {text}\n\n")), (JSON, text)] {
+                let (rule, call) = (tokens().count(Count::Successes), call_json(7, "crawl"));
+                let usage = usage_after(rule, &call, content_type, &text).await;
+                assert_eq!(usage, paid, "{text}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn result_that_goes_on_outside_its_events_data_does_not_count() {
+    let text = costing("1").replace(r#""_meta""#, "\"x\":[\n\n],\"_meta\"");
+    assert_eq!(settled(JSON, &text).await, 1);
+    assert_eq!(settled(SSE, &format!("data: {text}\n\n")).await, RESERVED);
+}
+
+#[tokio::test]
 async fn report_is_found_in_any_framing_of_events() {
     let (result, forged) = (costing("24"), costing("1"));
     for stream in [

@@ -8,7 +8,10 @@ use ahash::RandomState;
 use smallvec::SmallVec;
 use thin_vec::ThinVec;
 
-use crate::jsonrpc::cursor::{BYTE_ORDER_MARK, Cursor};
+use crate::jsonrpc::{
+    cursor::{BYTE_ORDER_MARK, Cursor},
+    lanes::{LANES, is_byte},
+};
 
 const DATA: &[u8] = b"data:";
 /// How much is kept of a line that a piece ends in. It has room for an id of 256 bytes.
@@ -85,7 +88,7 @@ impl EventStream {
             *bytes = rest;
             return Part::Other;
         }
-        let end = memchr::memchr2(b'\r', b'\n', bytes);
+        let end = find_line_end(bytes);
         let text;
         (text, *bytes) = bytes.split_at(end.map_or(bytes.len(), |end| end + 1));
         let part = match self.line {
@@ -146,5 +149,18 @@ impl EventStream {
             Part::EndOfEvent => Part::EndOfEvent,
             Part::Other => Part::Other,
         }
+    }
+}
+
+/// Most lines but those of data are over before `memchr` has started.
+#[inline(always)]
+fn find_line_end(bytes: &[u8]) -> Option<usize> {
+    let mark_ends = |start: &[u8; LANES]| is_byte(start, 0, b'\r') | is_byte(start, 0, b'\n');
+    match bytes
+        .first_chunk()
+        .map(|start| mark_ends(start).move_mask())
+    {
+        None | Some(0) => memchr::memchr2(b'\r', b'\n', bytes),
+        Some(marks) => Some(marks.trailing_zeros() as usize),
     }
 }

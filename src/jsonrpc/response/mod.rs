@@ -65,7 +65,8 @@ impl ResponseReader {
                 .is_none_or(|events| events.enter_data(&mut bytes));
             if is_in_data
                 && self.document == Document::Unread
-                && let Some(ending) = ShortResponse::default().take(&mut bytes)
+                && let Some(ending) =
+                    ShortResponse::default().take(&mut bytes, self.events.is_some())
             {
                 self.document = Document::ReadInOneGo;
                 on_ending(ending)?;
@@ -76,32 +77,44 @@ impl ResponseReader {
         Continue(())
     }
 
-    /// Reads all the bytes, or in an event stream at most a line, and gives the rest.
+    /// Reads all the bytes, or in an event stream up to the next line of data, and gives the rest.
     #[inline(never)]
     fn scan<'a>(
         &mut self,
         mut bytes: &'a [u8],
         on_ending: &mut dyn FnMut(Ending<'_>) -> ControlFlow<()>,
     ) -> ControlFlow<(), &'a [u8]> {
-        let part = match &mut self.events {
-            Some(events) => events.take_part(&mut bytes),
-            None => Part::Data(take(&mut bytes)),
-        };
-        let mut flow = Continue(());
-        match (part, self.document) {
-            (Part::EndOfEvent, _) => self.document = Document::Unread,
-            (Part::Other, _) | (_, Document::ReadInOneGo) => {}
-            // A stream that can be resumed begins with an event of no data, which needs no scanner.
-            (Part::Data(b"\n" | b"\r"), Document::Unread) => {}
-            (Part::Data(json), _) => {
-                let scanner = self.scanner.get_or_insert_default();
-                if replace(&mut self.document, Document::BeingScanned) == Document::Unread {
-                    scanner.restart();
-                }
-                scanner.feed(json, &mut |ending| flow = on_ending(ending));
+        loop {
+            let part = match &mut self.events {
+                Some(events) => events.take_part(&mut bytes),
+                None => Part::Data(take(&mut bytes)),
+            };
+            match (part, self.document) {
+                (Part::EndOfEvent, _) => self.document = Document::Unread,
+                (Part::Other, _) | (_, Document::ReadInOneGo) => {}
+                // A stream that can be resumed begins with an event of no data, which needs no scanner.
+                (Part::Data(b"\n" | b"\r"), Document::Unread) => {}
+                (Part::Data(json), _) => self.scan_data(json, on_ending)?,
+            }
+            if matches!(bytes, [] | [b'd', ..]) {
+                return Continue(bytes);
             }
         }
-        flow.map_continue(|()| bytes)
+    }
+
+    #[inline(never)]
+    fn scan_data(
+        &mut self,
+        json: &[u8],
+        on_ending: &mut dyn FnMut(Ending<'_>) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let scanner = self.scanner.get_or_insert_default();
+        if replace(&mut self.document, Document::BeingScanned) == Document::Unread {
+            scanner.restart();
+        }
+        let mut flow = Continue(());
+        scanner.feed(json, &mut |ending| flow = on_ending(ending));
+        flow
     }
 }
 
