@@ -1,5 +1,11 @@
 //! Finds headers. Among a message's few, comparing each name costs less than hashing one.
 
+use std::{
+    hash::{BuildHasher, Hasher},
+    sync::LazyLock,
+};
+
+use ahash::RandomState;
 use http::{HeaderMap, HeaderName, HeaderValue, header::ACCEPT_ENCODING};
 
 pub(crate) const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
@@ -15,10 +21,30 @@ pub(crate) fn lines<'a>(
     named.map(|(_, line)| line.as_bytes())
 }
 
+/// A keyed hash of a session's id. The id is a secret between client and server, so whoever has it may
+/// act on the session's calls, and nobody else can aim at its hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SessionId(u64);
+
+impl SessionId {
+    fn new(line: &HeaderValue) -> Self {
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let mut hasher = KEY.build_hasher();
+        hasher.write(line.as_bytes());
+        Self(hasher.finish())
+    }
+
+    /// Endpoints share no sessions.
+    #[inline]
+    pub(crate) fn in_scope(self, scope: u64) -> Self {
+        Self(self.0 ^ scope)
+    }
+}
+
 /// What a request's headers say about the way its client talks to the server.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Transport {
-    pub(crate) has_session: bool,
+    pub(crate) session: Option<SessionId>,
     /// Whether it speaks MCP 2026-07-28 or later, which retires the error code -32000, and in which
     /// hanging up cancels a call.
     pub(crate) is_modern: bool,
@@ -41,7 +67,7 @@ impl Transport {
         if matches!(*name, ACCEPT_ENCODING) {
             self.has_accept_encoding = true;
         } else if *name == SESSION_ID {
-            self.has_session = true;
+            self.session = self.session.or_else(|| Some(SessionId::new(line)));
         } else if *name == PROTOCOL_VERSION {
             // Servers disagree on which of two wins.
             self.is_modern = !self.has_version && is_modern(line.as_bytes());

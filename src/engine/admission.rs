@@ -50,7 +50,7 @@ impl Admission<'_> {
             plan.keep_paid_charges(readings);
         }
         if engine.scope(context).needs.sessions {
-            if context.transport.has_session {
+            if context.transport.session.is_some() {
                 self.act_on_session(permit, head, plan);
             }
             let (charges, reservations) = (plan.charges.list.iter(), plan.reservations.iter());

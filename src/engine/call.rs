@@ -9,11 +9,11 @@ use std::{
 use super::{
     Engine,
     context::RequestContext,
-    sessions::SessionId,
     settlement::{End, Reservation, Settlement},
     unanswered::Unanswered,
 };
 use crate::{
+    headers::SessionId,
     jsonrpc::{Ending, EndingKind, EventId, id_key},
     policy::QuotaOverrides,
     store::ChargeTime,

@@ -4,27 +4,15 @@ use std::ops::Deref;
 
 use ahash::RandomState;
 use dashmap::DashMap;
-use http::request::Parts;
 use smallvec::SmallVec;
 
 use super::call::{Call, SharedCall};
-use crate::headers::{SESSION_ID, lines};
-
-/// A keyed hash of an endpoint and a session's id. The id is a secret between client and server, so
-/// whoever has it may act on the session's calls, and nobody else can aim at its hash.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct SessionId(u64);
+use crate::headers::SessionId;
 
 #[derive(Default)]
 pub(super) struct Sessions(DashMap<SessionId, SmallVec<[SharedCall; 2]>, RandomState>);
 
 impl Sessions {
-    #[inline]
-    pub(super) fn id_of(&self, scope: u64, head: &Parts) -> Option<SessionId> {
-        let id = lines(&head.headers, &SESSION_ID).next()?;
-        Some(SessionId(self.0.hasher().hash_one((scope, id))))
-    }
-
     pub(super) fn calls(&self, session: SessionId) -> Vec<SharedCall> {
         let calls = self.0.get(&session);
         calls.map(|calls| calls.to_vec()).unwrap_or_default()

@@ -42,7 +42,7 @@ impl Admission<'_> {
         let Some((traffic, id)) = self.find_fixed(head, messages) else {
             return Shortcut::NeedsAPlan;
         };
-        if self.context.transport.has_session && self.register(head, &mut plan.work).is_err() {
+        if self.context.transport.session.is_some() && self.register(&mut plan.work).is_err() {
             return Shortcut::NeedsAPlan;
         }
         let (scope, memory) = (self.engine.scope(self.context), &self.engine.memory);

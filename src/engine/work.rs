@@ -9,11 +9,12 @@ use super::{
     context::LAST_EVENT_ID,
     permit::Slots,
     plan::Plan,
-    sessions::{Registration, SessionId},
+    sessions::Registration,
     settlement::Reservation,
     unanswered::{BatchIds, Unanswered},
 };
 use crate::{
+    headers::SessionId,
     jsonrpc::{Depth, EventId, Message, id_key, only_id, read_single},
     policy::{BuiltIn, QuotaOverrides},
     refusal::RequestError,
@@ -49,8 +50,8 @@ impl<'a> Admission<'a> {
     ///
     /// A server sends a result to whichever request has its id. So where results decide what is owed,
     /// each request needs an id of its own, and one that is short enough to compare.
-    pub(super) fn register(&self, head: &Parts, work: &mut Work) -> Result<(), RequestError> {
-        let Some(session) = self.session(head) else {
+    pub(super) fn register(&self, work: &mut Work) -> Result<(), RequestError> {
+        let Some(session) = self.session() else {
             return Ok(());
         };
         let needs_own_id = self.engine.scope(self.context).needs.results;
@@ -146,7 +147,7 @@ impl<'a> Admission<'a> {
             .map_or(&[][..], |it| &it.cancelled_ids);
         let resumes = head.method == Method::GET && plan.traffic == BuiltIn::Polls;
         let cancels = head.method == Method::DELETE || !named_ids.is_empty();
-        let Some(session) = (resumes || cancels).then(|| self.session(head)).flatten() else {
+        let Some(session) = self.session().filter(|_| resumes || cancels) else {
             return;
         };
         let mut calls = self.engine.shared.sessions.calls(session);
@@ -165,11 +166,10 @@ impl<'a> Admission<'a> {
         }
     }
 
-    fn session(&self, head: &Parts) -> Option<SessionId> {
-        self.engine
-            .shared
-            .sessions
-            .id_of(self.engine.scope(self.context).id, head)
+    #[inline]
+    fn session(&self) -> Option<SessionId> {
+        let session = self.context.transport.session?;
+        Some(session.in_scope(self.engine.scope(self.context).id))
     }
 
     /// The id of a single request, as JSON.

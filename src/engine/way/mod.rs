@@ -232,7 +232,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
         let (scope, limits) = (engine.scope(&self.context), &engine.policy.settings.bodies);
         let (len, mut messages) = (body.len(), Messages::default());
         // In a session, a call that is followed may be read to its end for its id.
-        let is_start_enough = !scope.needs.names && !self.context.transport.has_session;
+        let is_start_enough = !scope.needs.names && self.context.transport.session.is_none();
         let is_read = len > LARGE && is_start_enough && body.read_start(&mut messages, Depth::Call);
         if !is_read && self.needs_screening() {
             drop(messages);
@@ -285,8 +285,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Way<B> {
             waiter.keep_lines_of(scope, &self.plan.charges);
         }
         if self.plan.work.is_started
-            && self.context.transport.has_session
-            && let Err(error) = admission.register(head, &mut self.plan.work)
+            && self.context.transport.session.is_some()
+            && let Err(error) = admission.register(&mut self.plan.work)
         {
             return self.fail(head, engine, error);
         }
