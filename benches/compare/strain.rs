@@ -114,5 +114,9 @@ fn spread(mut times: Vec<Duration>) -> String {
     times.sort_unstable();
     let mean = times.iter().sum::<Duration>() / times.len() as u32;
     let [tail, slowest] = [times.len() * 9999 / 10_000, times.len() - 1].map(|at| times[at]);
-    format!("mean {mean:.0?}, 99.99th percentile {tail:.0?}, slowest {slowest:.0?}")
+    let stalled = times.len() - times.partition_point(|time| *time <= Duration::from_millis(1));
+    format!(
+        "mean {mean:.0?}, 99.99th percentile {tail:.0?}, slowest {slowest:.0?}, {stalled} of {} over 1 ms",
+        times.len()
+    )
 }

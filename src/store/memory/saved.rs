@@ -4,10 +4,7 @@
 //! the SHA-256 of all that. Times are nanoseconds since the Unix epoch. A change to the types here
 //! is a change of the format.
 
-use std::{
-    io::{self, Write},
-    sync::atomic::Ordering::Relaxed,
-};
+use std::{io, sync::atomic::Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -26,6 +23,8 @@ use crate::{
 
 const FIRST_WORDS: &str = "mcp-rate-limit state ";
 const VERSION: &str = "1\n";
+/// A piece of this many bytes takes about 0.2 ms to make and write.
+const PIECE_SIZE: usize = 32 << 10;
 
 #[derive(Serialize, Deserialize)]
 enum Record {
@@ -65,15 +64,20 @@ enum SavedTally {
     },
 }
 
-/// Writes every account. Each is locked only while it is copied.
-pub(super) fn write(shared: &Shared, file: &mut impl Write) -> io::Result<()> {
-    let (mut hasher, mut bytes) = (Sha256::new(), [FIRST_WORDS, VERSION].concat().into_bytes());
+/// Gives the file's bytes to `write_piece`, a piece at a time. Each account is locked only while it
+/// is copied, and none while `write_piece` runs.
+pub(super) fn write(
+    shared: &Shared,
+    mut write_piece: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let (mut hasher, mut piece) = (Sha256::new(), [FIRST_WORDS, VERSION].concat().into_bytes());
     let mut append = |record: &Record| -> io::Result<()> {
-        bytes =
-            postcard::to_extend(record, std::mem::take(&mut bytes)).map_err(io::Error::other)?;
-        hasher.update(&bytes);
-        file.write_all(&bytes)?;
-        bytes.clear();
+        postcard::to_io(record, &mut piece).map_err(io::Error::other)?;
+        if piece.len() >= PIECE_SIZE {
+            hasher.update(&piece);
+            write_piece(&piece)?;
+            piece.clear();
+        }
         Ok(())
     };
     let tables = lock(&shared.tables).clone();
@@ -92,7 +96,8 @@ pub(super) fn write(shared: &Shared, file: &mut impl Write) -> io::Result<()> {
             append(&Record::Account(id, counters))?;
         }
     }
-    file.write_all(&hasher.finalize())
+    piece.extend(hasher.chain_update(&piece).finalize());
+    write_piece(&piece)
 }
 
 /// Fills the tables from a file's bytes. An error says what is wrong with the file.

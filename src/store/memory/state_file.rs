@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, OpenOptions},
-    io::{self, BufWriter, ErrorKind},
+    io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex,
@@ -17,6 +17,9 @@ use super::{Memory, Shared, saved};
 use crate::sync::lock;
 
 const SAVE_EVERY: Duration = Duration::from_secs(3);
+/// Without pauses, a save keeps its core for milliseconds at a time. Requests on that core wait for
+/// it, and so do requests for an account that it has locked when the system takes the core away.
+const PAUSE_PER_PIECE: Duration = Duration::from_micros(50);
 
 /// An open state file. Dropping it saves once more, and then lets other processes open the file.
 #[derive(Debug)]
@@ -123,9 +126,12 @@ impl Writer {
     /// Writes a new file and renames it, so that a crash leaves either the old one or the new.
     fn replace_file(&self) -> io::Result<()> {
         let unfinished = beside(&self.path, ".new");
-        let mut file = BufWriter::with_capacity(64 << 10, create(&unfinished)?);
-        saved::write(&self.counters, &mut file)?;
-        file.into_inner()?.sync_all()?;
+        let mut file = create(&unfinished)?;
+        saved::write(&self.counters, |piece| {
+            thread::sleep(PAUSE_PER_PIECE);
+            file.write_all(piece)
+        })?;
+        file.sync_all()?;
         fs::rename(unfinished, &self.path)
     }
 }
