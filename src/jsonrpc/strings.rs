@@ -240,10 +240,11 @@ mod tests {
             let end = values.next().unwrap().ok().map(|_| values.byte_offset());
             let rest = skip_string(&json.as_bytes()[1..]);
             assert_eq!(rest.map(|rest| json.len() - rest.len()), end, "{json}");
-            let member = format!(":{json}}}]}}}}");
+            let value = format!("{json}}}]}}}}");
+            let member = format!("{}{value}", [":", ": "][random.usize(..2)]);
             if let Some(rest) = rest {
                 let short = skip_short_string(member.as_bytes()).map(<[u8]>::len);
-                let may_give_up = member.len() < LANES + 2 || json.contains(r#"\\""#);
+                let may_give_up = value.len() < LANES + 1 || json.contains(r#"\\""#);
                 assert!(short.is_some() || may_give_up, "{json}");
                 assert!(short.is_none_or(|len| len == rest.len() + 4), "{json}");
                 skipped_as_short += usize::from(short.is_some());
